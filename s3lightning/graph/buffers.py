@@ -29,15 +29,18 @@ def empty(*shape: int, like: Tensor) -> Tensor:
     # Pages that are never touched cost nothing, so sizes can be rounded up generously.
     capacity = 1 << (size - 1).bit_length()
     spare = _free[capacity]
-    block = spare.pop() if spare else np.empty(capacity + _ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % _ALIGNMENT
-    lease = block[start : start + size]
+    block = spare.pop() if spare else _aligned(capacity)
+    lease = block[:size]
     weakref.finalize(lease, spare.append, block).atexit = False
-    # Not a view of a tensor of bytes: autograd forbids changing a view that a Function returns.
-    storage = torch.from_numpy(lease).untyped_storage()
-    return torch.empty(0, dtype=like.dtype).set_(storage).resize_(shape)
+    # Not a view of a flat tensor: autograd forbids changing a view that a Function returns.
+    return torch.frombuffer(lease, dtype=like.dtype).resize_(shape)
 
 
 def release() -> None:
     """Give the pool's memory back to the system."""
     _free.clear()
+
+
+def _aligned(size: int) -> np.ndarray:
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :]

@@ -12,6 +12,7 @@ from s3lightning.graph.sparse import sparse_product
 from s3lightning.graph.threads import compiled
 
 _LARGE = 1 << 18
+_ROWS_PER_THREAD = 768
 
 
 def linear(x: Tensor | CSR, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -35,24 +36,39 @@ def _is_large(x: Tensor, width: int) -> bool:
     return compiled(x) and len(x) * width >= _LARGE
 
 
+def _tiles(rows: int) -> list[slice]:
+    """Runs of rows that stay in the cache. BLAS is a third slower on one tall matrix."""
+    count = max(rows // (_ROWS_PER_THREAD * torch.get_num_threads()), 1)
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         out = buffers.empty(len(x), len(weight), like=x)
-        if bias is None:
-            return torch.mm(x, weight.t(), out=out)
-        return torch.addmm(bias, x, weight.t(), out=out)
+        for rows in _tiles(len(x)):
+            if bias is None:
+                torch.mm(x[rows], weight.t(), out=out[rows])
+            else:
+                torch.addmm(bias, x[rows], weight.t(), out=out[rows])
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        for_x, for_weight, for_bias = ctx.needs_input_grad
-        return (
-            torch.mm(grad, weight, out=buffers.empty(*x.shape, like=x)) if for_x else None,
-            grad.t() @ x if for_weight else None,
-            grad.sum(0) if for_bias else None,
-        )
+        wanted = ctx.needs_input_grad
+        for_x = buffers.empty(*x.shape, like=x) if wanted[0] else None
+        for_weight = weight.new_zeros(weight.shape) if wanted[1] else None
+        for_bias = weight.new_zeros(len(weight)) if wanted[2] else None
+        for rows in _tiles(len(x)):
+            if for_x is not None:
+                torch.mm(grad[rows], weight, out=for_x[rows])
+            if for_weight is not None:
+                for_weight.addmm_(grad[rows].t(), x[rows])
+            if for_bias is not None:
+                for_bias += grad[rows].sum(0)
+        return for_x, for_weight, for_bias
 
 
 class _AddScaled(torch.autograd.Function):

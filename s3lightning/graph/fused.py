@@ -132,7 +132,7 @@ def _forward(
                 value += residual[i, j]
             h[0, j] = zero if value < zero else value
         if len(nodes):
-            prefetch_row(matrix, nodes[min(row + 4, stop - 1)])
+            prefetch_row(matrix, nodes[min(row + 2, stop - 1)])
             copy_row(matrix, nodes[row], h, 0, (0, 0.0))
         copy_row(out, row, h, 0, mask)
 

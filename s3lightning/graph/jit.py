@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 
 # Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
+_LINE = 64  # The bytes in a line of the cache.
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,17 +28,18 @@ _intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
 
 @_intrinsic
 def prefetch_row(context: Any, matrix: Any, row: Any) -> Any:
-    """Inside a kernel, start loading the beginning of ``matrix[row]`` into the cache."""
+    """Inside a kernel, start loading ``matrix[row]`` into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         view = context.make_array(matrix)(context, builder, arguments[0])
-        index = context.cast(builder, arguments[1], row, numba.intp)
-        offset = builder.mul(index, builder.extract_value(view.strides, 0))
+        size = builder.extract_value(view.strides, 0)
+        offset = builder.mul(context.cast(builder, arguments[1], row, numba.intp), size)
         address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
         flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # read, keep close, data
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *flags])
+        with cgutils.for_range_slice(builder, size.type(0), size, size.type(_LINE)) as (byte, _):
+            builder.call(function, [cgutils.pointer_add(builder, address, byte), *flags])
 
     return numba.void(matrix, row), generate
 

@@ -71,7 +71,7 @@ def _take_kernel(
     start: int, stop: int, out: np.ndarray, matrix: np.ndarray, nodes: np.ndarray, mask: Mask
 ) -> None:
     for row in range(start, stop):
-        prefetch_row(matrix, nodes[min(row + 4, stop - 1)])
+        prefetch_row(matrix, nodes[min(row + 2, stop - 1)])
         copy_row(out, row, matrix, nodes[row], mask)
 
 
@@ -80,7 +80,7 @@ def _put_kernel(
     start: int, stop: int, matrix: np.ndarray, nodes: np.ndarray, rows: np.ndarray
 ) -> None:
     for row in range(start, stop):
-        prefetch_row(matrix, nodes[min(row + 4, stop - 1)])
+        prefetch_row(matrix, nodes[min(row + 2, stop - 1)])
         copy_row(matrix, nodes[row], rows, row, _NO_DROPOUT)
 
 
@@ -89,7 +89,7 @@ def _swap_kernel(
     start: int, stop: int, matrix: np.ndarray, nodes: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
     for row in range(start, stop):
-        prefetch_row(matrix, nodes[min(row + 4, stop - 1)])
+        prefetch_row(matrix, nodes[min(row + 2, stop - 1)])
         i, node, total = np.uint64(row), np.uint64(nodes[row]), out.dtype.type(0)
         for j in range(rows.shape[1]):
             gap = rows[i, j] - matrix[node, j]

@@ -27,7 +27,7 @@ def compiled(tensor: Tensor) -> bool:
 
 def array(tensor: Tensor) -> np.ndarray:
     """The memory of a CPU tensor as a contiguous array."""
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def over_rows(kernel: Callable[..., Any], rows: int, work: int, *arguments: Any) -> list[Any]:
