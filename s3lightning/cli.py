@@ -1,6 +1,7 @@
 """The ``s3lightning`` program: choosing the command, and reporting how it ended."""
 
 import logging
+import os
 import re
 import sys
 import warnings
@@ -18,6 +19,9 @@ COMMANDS = {
     "compare": "Train several variants over several seeds, and write a table and a figure.",
     "inspect": "Describe the graph, its batches and the memory needed, without training.",
 }
+
+# Idle threads otherwise spin for milliseconds, which starves a run that shares its cores.
+_SPINS = "3000"
 
 _ROUTINE_LINES = re.compile(
     "Tip: |[GT]PU available: |Seed set to|stopped: `max_|checkpoint (path )?at |KeyboardInterrupt"
@@ -42,6 +46,8 @@ def main(args: list[str] | None = None) -> None:
         print(f"usage: s3lightning COMMAND [--config FILE] [--OPTION VALUE ...]\n\n{listing}\n")
         print("`s3lightning COMMAND --help` lists the options.")
         return
+    if "OMP_WAIT_POLICY" not in os.environ:  # torch reads these when it is imported
+        os.environ.setdefault("GOMP_SPINCOUNT", _SPINS)
     try:
         run_command(args)
     except (InputError, DivergenceError, OSError) as error:

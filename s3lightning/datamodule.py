@@ -18,7 +18,16 @@ from s3lightning.graph.shard import from_first_rank, num_ranks, rank
 from s3lightning.partition import Partitioner, ResamplePolicy, ResampleReport, default_num_parts
 from s3lightning.partition.partitioner import PartitionMethod
 from s3lightning.protocols import StalenessSource
-from s3lightning.sampling import Batch, Clusters, GroupSampler, Needs, Sampler, Source, Stratified
+from s3lightning.sampling import (
+    Batch,
+    Clusters,
+    FullBatch,
+    GroupSampler,
+    Needs,
+    Sampler,
+    Source,
+    Stratified,
+)
 from s3lightning.sampling.layout import Group, Layout
 from s3lightning.sampling.loader import Loader
 from s3lightning.sampling.partitioning import Partitioning, Shape, shard_of
@@ -223,6 +232,8 @@ class S3DataModule(LightningDataModule):
             graph = self.dataset.graph
             return Shape(graph.num_nodes, graph.num_edges)
         shape = self.partitioning.shape(device)
+        if isinstance(self.sampler, FullBatch):
+            return replace(shape, batch_nodes=shape.rows, batch_halo=0, batch_edges=shape.edges)
         return shape if self._uses_partition else Shape(shape.rows, shape.edges)
 
     def source(self, needs: Needs, device: torch.device) -> Source:
@@ -288,7 +299,9 @@ class S3DataModule(LightningDataModule):
         starts_anew = (
             stage == "fit" and self.trainer is not None and self.trainer.current_epoch == 0
         )
-        if starts_anew or num_ranks() > 1:
+        if starts_anew or (
+            self._partitioning and self._partitioning.layout.num_ranks != num_ranks()
+        ):
             self._partitioning = None
 
     def train_dataloader(self) -> Loader:

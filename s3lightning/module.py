@@ -27,10 +27,9 @@ from s3lightning.errors import (
     require_fraction,
 )
 from s3lightning.graph import buffers
-from s3lightning.graph.shard import Shard
 from s3lightning.history import Drift, DriftFit, Scheme, Score
 from s3lightning.history import storage as storages
-from s3lightning.history.staleness import summarize
+from s3lightning.history.staleness import Ledger, summarize
 from s3lightning.history.sweep import Sweep
 from s3lightning.randomness import random_state, restore_random_state
 from s3lightning.sampling import Batch
@@ -124,9 +123,7 @@ class HistoryGNN(LightningModule):
         self._restored: dict[str, Any] = {}
         self._logits: Tensor | None = None
         self._swept_weights = torch.empty(0)
-        self._staleness = torch.zeros(0, 0)
-        self._resample_scores: Tensor | None = None
-        self._has_notice = False
+        self._ledger = Ledger(self.score)
         self._sums: dict[str, Any] = {}
         self._epoch_log: dict[str, float] = {}
         self._skips_step = False
@@ -154,19 +151,17 @@ class HistoryGNN(LightningModule):
         """How far each stored row was from the truth at the last sweep, ``[tables, nodes]``."""
         if self._sums:
             self._end_epoch()
-        return self._staleness
+        return self._ledger.as_read
 
     def prepare_resample(self) -> None:
         """Have the sweep that ends this epoch measure :attr:`score` too."""
         self.on_train_epoch_start()  # Callbacks hear of the epoch first.
-        self.score.prepare(self.engine.scheme.tables)
-        self._has_notice = True
+        self._ledger.give_notice(self.engine.scheme.tables)
 
     def resample_scores(self) -> Tensor:
         """What that sweep measured; without notice, :meth:`staleness_scores`."""
-        as_read = self.staleness_scores()
-        scores, self._resample_scores = self._resample_scores, None
-        return as_read if scores is None else scores
+        self.staleness_scores()
+        return self._ledger.take_for_resample()
 
     # Set-up
 
@@ -203,6 +198,7 @@ class HistoryGNN(LightningModule):
 
     def teardown(self, stage: str) -> None:
         self._engine = self._evaluation = self._logits = None
+        self.scheme.release()
         buffers.release()
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -223,8 +219,7 @@ class HistoryGNN(LightningModule):
         kept = self._restored.pop("extra_tables", None)
         if kept and self._engine.scheme.extra_tables and not self._data.new_graph:
             self._engine.restore_extra_tables(kept)
-        self._resample_scores = self._restored.get("resample_scores")
-        self._staleness, self._has_notice = torch.zeros(0, 0), False
+        self._ledger = Ledger(self.score, self._restored.get("resample_scores"))
         self._sweep()
         for logger in self.loggers:
             logger.log_hyperparams({"model": self.describe(), "graph": self._data.describe()})
@@ -292,17 +287,12 @@ class HistoryGNN(LightningModule):
             self._epoch_log["error/logits"] = sums["error"] / sums["probes"]
             self._epoch_log["error/seconds"] = sums["probe_seconds"]
 
-        engine, shard = self.engine, self.engine.sweep.shard
-        staleness = self._sweep()
-        self._staleness = _collected(staleness, shard)
-        if not math.isfinite(sums["loss"] + float(self._staleness.sum())):
+        self._ledger.record(self.engine.scheme.tables, self._sweep(), self.engine.sweep.shard)
+        if not math.isfinite(sums["loss"] + float(self._ledger.as_read.sum())):
             raise DivergenceError(
                 f"Training diverged in epoch {self.current_epoch}: the loss or the embeddings are "
                 "no longer finite. Lower --model.lr, or set --trainer.gradient_clip_val."
             )
-        if self._has_notice:
-            scores = self.score.measure(engine.scheme.tables, staleness)
-            self._resample_scores, self._has_notice = _collected(scores, shard), False
 
     # Evaluation
 
@@ -359,7 +349,7 @@ class HistoryGNN(LightningModule):
             "model": self.describe(),
             "random_state": random_state(self.device),
             "extra_tables": self.engine.collect_extra_tables() if resumable else [],
-            "resample_scores": self._resample_scores,
+            "resample_scores": self._ledger.pending,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -392,8 +382,3 @@ class HistoryGNN(LightningModule):
         model = cls(**arguments | overrides)
         model.load_state_dict(checkpoint["state_dict"])
         return model.to(map_location or "cpu")
-
-
-def _collected(scores: Tensor, shard: Shard) -> Tensor:
-    """Every rank's ``[tables, rows]`` scores, as ``[tables, nodes]`` on the CPU."""
-    return shard.collect(scores.t()).t().cpu()

@@ -51,7 +51,7 @@ class TrainingLoss:
             weights *= factors[labels] / factors[labels[mask]].mean()
         # A node's weight and then its labels make one row, which is stored as features are.
         rows = torch.column_stack([weights.to(like.dtype), labels.to(like.dtype)])
-        self._rows = storage.keep(shard.select(rows), like.dtype)
+        self._rows = storage.keep(rows, like.dtype, shard.nodes)
         self._multilabel = dataset.multilabel
 
     def __call__(self, logits: Tensor, nodes: Tensor, factors: Tensor | None = None) -> Tensor:

@@ -31,6 +31,14 @@ class Child:
         return self.process.exitcode, (self.folder / "output.txt").read_text(encoding="utf-8")
 
 
+def file_behind(tensor):
+    """The file that a tensor is mapped from, on Linux."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, stop = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if start <= tensor.data_ptr() < stop:
+            return Path(line.split(maxsplit=5)[-1])
+
+
 def _enter(folder, environment, function, args):
     os.chdir(folder)
     os.environ.clear()

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -14,12 +15,15 @@ from torch.testing import assert_close
 from s3lightning import HistoryGNN, S3DataModule
 from s3lightning.backbones import GCN
 from s3lightning.datasets import generate_graph
+from s3lightning.engine import Settings, evaluation_sweep
 from s3lightning.errors import InputError
+from s3lightning.files import cache_dir
 from s3lightning.history import GAS, LMC, DriftFit, GraphFM
 from s3lightning.sampling import ClusterGCN
 from tests.fitting import fit
 from tests.graphs import make_engine, random_data
 from tests.oracles import build, full_batch, full_loss, gradient, relative_error
+from tests.processes import file_behind
 
 DDP = {"strategy": "ddp", "devices": 2}
 SCHEMES = GAS, GraphFM, LMC, DriftFit
@@ -103,6 +107,25 @@ def accuracy_and_checkpoints_carry_over(folder):
         torch.save([max(run.column("val/acc")) for run in (whole, from_one)], folder / "scores.pt")
 
 
+def no_transfer_grows_with_the_graph(folder):
+    """With room for 64 numbers at once, results stay exact, and rows go straight to disk."""
+    data = random_data(directed=True, num_nodes=300)
+    backbone = build("GCN", data)
+    engine, _ = make_engine(backbone, data, num_parts=4)
+    with (
+        mock.patch("s3lightning.graph.shard._ELEMENTS_AT_ONCE", 64),
+        mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchanges,
+        mock.patch.object(dist, "broadcast", wraps=dist.broadcast) as gathers,
+    ):
+        logits = HistoryGNN(backbone, storage="disk")(engine.data)
+        sweep = evaluation_sweep(backbone, engine.data, Settings("disk"))
+
+    assert_close(logits, full_batch(backbone, data))
+    for calls in exchanges.call_args_list, gathers.call_args_list:
+        assert len(calls) > 10 and max(call.args[0].numel() for call in calls) < 80
+    assert file_behind(sweep.features).is_relative_to(cache_dir())
+
+
 def cluster_gcn_cuts_the_same_subgraphs_on_any_rank(folder):
     """With frozen weights, the epoch's loss is that of each part as a graph of its own."""
     data, parts = random_data(), torch.arange(60) % 5
@@ -126,6 +149,7 @@ if __name__ == "__main__":
         ranks_hold_only_their_own_rows_and_train_each_node_once,
         gradients_average_to_the_full_gradient,
         accuracy_and_checkpoints_carry_over,
+        no_transfer_grows_with_the_graph,
         cluster_gcn_cuts_the_same_subgraphs_on_any_rank,
         too_few_batches_are_refused,
     ):

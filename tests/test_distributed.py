@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -37,6 +38,39 @@ def test_two_ranks_under_torchrun_match_full_batch_and_one_rank(tmp_path):
     scores = [*torch.load(tmp_path / "scores.pt"), max(from_two.column("val/acc"))]
     assert alone > 0.8
     assert scores == pytest.approx([alone] * 3, abs=0.03)
+
+
+@pytest.mark.parametrize("launcher", ["lightning", "torchrun"])
+def test_two_machines_leave_one_run_folder(launcher, tmp_path):
+    """Each has a working folder and a cache of its own, and they meet on the loopback interface."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    options = ["--trainer.num_nodes=2", "--trainer.strategy=ddp", "--trainer.accelerator=cpu"]
+    options += ["--trainer.max_epochs=8", "--resample.every_n_epochs=3"]
+    jobs = []
+    for node in "01":
+        (tmp_path / node).mkdir()
+        launch, environment = [], os.environ | ENVIRONMENT | {"S3LIGHTNING_CACHE": "cache"}
+        if launcher == "torchrun":
+            launch = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
+            launch += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+        else:
+            environment |= {"NODE_RANK": node, "MASTER_PORT": str(port)}
+        command = [sys.executable, *launch, "-m", "s3lightning", "fit", *options]
+        jobs.append(subprocess.Popen(command, cwd=tmp_path / node, env=environment))
+    try:
+        assert [job.wait(200) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            job.terminate()
+
+    (folder,) = tmp_path.glob("*/runs/*")
+    assert folder.is_relative_to(tmp_path / "0")
+    assert len(list(folder.glob("wandb/offline-run-*"))) == 1
+    options = [f"--config={folder}/config.yaml", f"--ckpt_path={folder}/checkpoints/best.ckpt"]
+    alone = run_command(["test", *options, "--trainer.num_nodes=1", "--trainer.strategy=auto"])
+    scores = [json.loads((run / "summary.json").read_text())["test"] for run in (folder, alone)]
+    assert scores[0] == scores[1] > 0.7
 
 
 def test_a_killed_rank_ends_the_job_which_then_resumes(tmp_path):

@@ -1,7 +1,9 @@
 """HistoryGNN, S3DataModule and ResampleCallback together under a Trainer."""
 
 import copy
+import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -176,17 +178,28 @@ def test_drift_is_the_movement_between_two_sweeps_without_dropout_noise(hidden):
             self.before = torch.stack(model.scheme.tables)
 
         def on_train_epoch_end(self, trainer, model):
-            self.scores = model._resample_scores
+            self.scores, self.after = model._ledger.pending, torch.stack(model.scheme.tables)
 
     seed_everything(0)
     model, watch = HistoryGNN(GCN(7, 3, hidden, 3), GAS(), lr=1e-3), Watch()
     fit(float_data(), model, callbacks=[watch])
 
-    moved = (torch.stack(model.scheme.tables) - watch.before).norm(dim=2)
+    moved = (watch.after - watch.before).norm(dim=2)
     if hidden == 8:
         assert_close(watch.scores, moved)
     assert 0.75 < (watch.scores / moved).nanmedian() < 1.25
     assert model.staleness_scores()[1].mean() > 3 * moved[1].mean()
+
+
+@pytest.mark.parametrize("scheme", [GAS, LMC, DriftFit])
+def test_no_table_outlives_the_fit(scheme):
+    class Watch(Callback):
+        def on_train_start(self, trainer, model):
+            self.tables = list(map(weakref.ref, model.scheme.tables + model.scheme.extra_tables))
+
+    run = fit(float_data(), scheme=scheme, callbacks=[watch := Watch()], max_epochs=1)
+    gc.collect()
+    assert run.model.scheme and watch.tables and all(table() is None for table in watch.tables)
 
 
 def test_the_score_can_be_replaced():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from s3lightning.backbones.activation import Activation
 from s3lightning.backbones.base import Backbone
 from s3lightning.backbones.layer import Linear
+from s3lightning.datasets.limits import require_memory
 from s3lightning.errors import require_at_least
 from s3lightning.graph import CSR
 from s3lightning.graph.sparse import sparse_product
@@ -64,6 +65,9 @@ class SIGN(Backbone):
     def precompute(self, x: Tensor | CSR, adjacency: CSR) -> Tensor | CSR:
         """The powers side by side, ``[nodes, (num_layers + 1) * in_channels]``."""
         sparse = isinstance(x, CSR)
+        if isinstance(x, Tensor):
+            fix = "Lower --model.backbone.num_layers, or choose another backbone"
+            require_memory(2 * (self.num_hops + 1) * x.nbytes, "SIGN's powers of the features", fix)
         powers = [x.to_scipy() if isinstance(x, CSR) else x]
         for _ in range(self.num_hops):
             last = powers[-1]

@@ -1,7 +1,7 @@
 """The nodes that one process holds."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,7 +13,8 @@ from s3lightning.graph.csr import CSR
 from s3lightning.graph.rows import put_rows, take_rows
 
 T = TypeVar("T")
-PerNode = TypeVar("PerNode", bound=Tensor | CSR)
+
+_ELEMENTS_AT_ONCE = 1 << 24
 
 
 def num_ranks() -> int:
@@ -41,6 +42,11 @@ def from_first_rank(compute: Callable[[], T]) -> T:
     return box[0]
 
 
+def rows_at_once(matrix: Tensor) -> int:
+    """How many rows to move together, so that the memory they pass through has a fixed size."""
+    return max(_ELEMENTS_AT_ONCE // max(matrix.shape[1:].numel(), 1), 1)
+
+
 class Shard:
     """All nodes, under their own ids: the shard of a process that works alone.
 
@@ -50,7 +56,10 @@ class Shard:
     Attributes:
         owned: The nodes whose outputs this process computes, in that order.
         num_rows: The number of nodes that it holds rows for.
+        nodes: The node of each row, or None if that is the row's own number.
     """
+
+    nodes: Tensor | None = None
 
     def __init__(self, order: Tensor):
         self.owned = order
@@ -60,9 +69,9 @@ class Shard:
         """The row of each of the given nodes."""
         return nodes
 
-    def select(self, per_node: PerNode) -> PerNode:
+    def select(self, per_node: Tensor) -> Tensor:
         """The held nodes' rows of a whole-graph array."""
-        return per_node
+        return per_node if self.nodes is None else per_node[self.nodes]
 
     def restrict(self, adjacency: CSR) -> CSR:
         """The edges among the held nodes, which include all edges into owned ones."""
@@ -90,42 +99,47 @@ class RankShard(Shard):
         device: Where tensors must be for the process group to send them.
     """
 
+    nodes: Tensor
+
     def __init__(self, order: Tensor, owner: Tensor, edges: CSR, device: torch.device):
         self._owner, self._device = owner, device
         self._rank, self._ranks = rank(), num_ranks()
         own = order[owner[order] == self._rank]
         halo = halo_of(own, edges.select_rows(own), edges.transposed.select_rows(own))
         halo = halo[owner[halo].argsort(stable=True)]
-        self._nodes = torch.cat([own, halo])
+        self.nodes = torch.cat([own, halo])
         self._row_of = torch.full_like(owner, -1)
-        self._row_of[self._nodes] = torch.arange(len(self._nodes))
-        self.owned, self.num_rows = torch.arange(len(own)), len(self._nodes)
+        self._row_of[self.nodes] = torch.arange(len(self.nodes))
+        self.owned, self.num_rows = torch.arange(len(own)), len(self.nodes)
 
         # Each rank tells the others which of their rows it reads.
-        self._reads = owner[halo].bincount(minlength=self._ranks).tolist()
-        ones = [1] * self._ranks
-        self._serves = self._all_to_all(torch.tensor(self._reads), ones, ones).tolist()
-        self._served = self.local(self._all_to_all(halo, self._reads, self._serves))
+        reads, ones = owner[halo].bincount(minlength=self._ranks).tolist(), [1] * self._ranks
+        serves = self._all_to_all(torch.tensor(reads), ones, ones).tolist()
+        self._served = self.local(self._all_to_all(halo, reads, serves)).split(serves)
+        self._read = self.local(halo).split(reads)
+        traffic = torch.tensor(max(sum(reads), sum(serves)), device=device)
+        dist.all_reduce(traffic, dist.ReduceOp.MAX)
+        self._most_traffic = int(traffic)
 
     def local(self, nodes: Tensor) -> Tensor:
         return self._row_of[nodes]
 
-    def select(self, per_node: PerNode) -> PerNode:
-        if isinstance(per_node, CSR):
-            return cast(PerNode, per_node.select_rows(self._nodes))
-        return cast(PerNode, per_node[self._nodes])
-
     def restrict(self, adjacency: CSR) -> CSR:
-        rows = adjacency.select_rows(self._nodes)
+        rows = adjacency.select_rows(self.nodes)
         columns = self._row_of.to(rows.indices.dtype)[rows.indices]
         kept = CSR(rows.indptr, columns, rows.values, self.num_rows).select_entries(columns >= 0)
         kept.symmetric = adjacency.symmetric
         return kept
 
     def exchange(self, table: Tensor) -> None:
-        sent = take_rows(table, self._served.to(table.device))
-        received = self._all_to_all(sent, self._serves, self._reads)
-        put_rows(table, torch.arange(len(self.owned), self.num_rows), received)
+        rounds = self._most_traffic // rows_at_once(table) + 1
+        for turn in range(rounds):
+            served, read = (
+                [rows[turn::rounds] for rows in per_rank] for per_rank in (self._served, self._read)
+            )
+            sent = take_rows(table, torch.cat(served).to(table.device))
+            received = self._all_to_all(sent, list(map(len, served)), list(map(len, read)))
+            put_rows(table, torch.cat(read), received)
 
     def share(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
@@ -137,13 +151,13 @@ class RankShard(Shard):
         owners = self._owner[nodes]
         out = rows.new_empty(len(nodes), *rows.shape[1:])
         for sender in range(self._ranks):
-            places = (owners == sender).nonzero()[:, 0]
-            if sender == self._rank:
-                piece = rows[self.local(nodes[places])].to(self._device).contiguous()
-            else:
-                piece = rows.new_empty(len(places), *rows.shape[1:], device=self._device)
-            dist.broadcast(piece, sender)
-            out[places] = piece.to(out.device)
+            for places in (owners == sender).nonzero()[:, 0].split(rows_at_once(rows)):
+                if sender == self._rank:
+                    piece = rows[self.local(nodes[places])].to(self._device).contiguous()
+                else:
+                    piece = rows.new_empty(len(places), *rows.shape[1:], device=self._device)
+                dist.broadcast(piece, sender)
+                out[places] = piece.to(out.device)
         return out
 
     def _all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:

@@ -36,6 +36,10 @@ class DriftFit(GAS):
         super().allocate(sweep)
         self.maps = [DriftMap(table, self.rank, sweep.storage) for table in self.tables]
 
+    def release(self) -> None:
+        super().release()
+        self.maps = []
+
     def refresh(self, sweep: Sweep) -> Swept:
         swept = super().refresh(sweep)
         for drift_map in self.maps:

@@ -70,7 +70,7 @@ class LMC(Scheme):
         whole = sweep.source.whole_adjacency
         sides = [whole] if whole.symmetric else [whole, whole.transposed]
         degrees = torch.stack([side.row_sizes for side in sides], dim=1)
-        self._degrees = sweep.storage.keep(sweep.shard.select(degrees), torch.float64)
+        self._degrees = sweep.storage.keep(degrees, torch.float64, sweep.shard.nodes)
 
     def encode(self, step: Step) -> Rows:
         block = step.batch.blocks[0]

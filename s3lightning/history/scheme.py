@@ -71,6 +71,10 @@ class Scheme(nn.Module, Described):
             for widths in (self.table_widths(sweep.backbone), self.extra_widths(sweep.backbone))
         )
 
+    def release(self) -> None:
+        """Free what :meth:`allocate` made, so that evaluation after training has the room."""
+        self.tables, self.extra_tables = [], []
+
     def refresh(self, sweep: Sweep) -> Swept:
         """Run the sweep, making the tables exact."""
         for table in self.extra_tables:

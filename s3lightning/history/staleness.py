@@ -8,6 +8,7 @@ from torch import Tensor
 
 from s3lightning.described import Described
 from s3lightning.errors import require_at_least
+from s3lightning.graph.shard import Shard
 from s3lightning.history.sketch import sketch
 
 
@@ -54,6 +55,43 @@ class Drift(Score):
         pairs, self._before = zip(tables, self._before, strict=True), []
         distances = [(sketch(table, self.width) - before).norm(dim=1) for table, before in pairs]
         return torch.stack(distances) if distances else as_read
+
+
+class Ledger:
+    """What a run's sweeps have measured, ``[tables, nodes]`` on the CPU.
+
+    Args:
+        score: What re-sampling goes by. Only a sweep that has had notice measures it.
+        pending: The same attribute of a checkpointed run.
+
+    Attributes:
+        as_read: How far each stored row was from the truth at the last sweep.
+        pending: What was measured for a re-sample that has not taken place yet.
+    """
+
+    def __init__(self, score: Score, pending: Tensor | None = None):
+        self.as_read, self.pending = torch.zeros(0, 0), pending
+        self._score, self._has_notice = score, False
+
+    def give_notice(self, tables: Sequence[Tensor]) -> None:
+        """Have the next sweep of these tables scored."""
+        self._score.prepare(tables)
+        self._has_notice = True
+
+    def record(self, tables: Sequence[Tensor], as_read: Tensor, shard: Shard | None = None) -> None:
+        """Note a sweep's result, gathering it from all ranks if the rows are those of a shard."""
+
+        def gathered(scores: Tensor) -> Tensor:
+            return (scores if shard is None else shard.collect(scores.t()).t()).cpu()
+
+        self.as_read = gathered(as_read)
+        if self._has_notice:
+            self.pending, self._has_notice = gathered(self._score.measure(tables, as_read)), False
+
+    def take_for_resample(self) -> Tensor:
+        """The pending scores; without notice, those as read."""
+        scores, self.pending = self.pending, None
+        return self.as_read if scores is None else scores
 
 
 def summarize(scores: Tensor) -> dict[str, float]:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, cast, get_args
+from typing import Literal, TypeVar, cast, get_args
 
 import numpy as np
 import torch
@@ -18,12 +18,13 @@ from torch import Tensor
 from s3lightning.errors import InputError, require_choice
 from s3lightning.files import cache_dir
 from s3lightning.graph import CSR, Block, buffers
-from s3lightning.graph.shard import PerNode, num_ranks
+from s3lightning.graph.shard import num_ranks, rows_at_once
 from s3lightning.graph.transfers import Streams, Transfers
 from s3lightning.memory import available_bytes
 
 Place = Literal["auto", "device", "host", "disk"]
 TableType = Literal["float32", "float16", "bfloat16"]
+PerNode = TypeVar("PerNode", bound=Tensor | CSR)
 
 _USABLE = 0.85  # The share of free memory that a run plans to take.
 
@@ -36,6 +37,7 @@ class Estimate:
         tables: The history tables.
         per_node: All else with a row per node: features, logits and the sweep's scratch.
         step: The largest training step or, on a GPU, the sweep's largest chunk if that is more.
+            Steps count as zero if a sampler draws their nodes at random.
     """
 
     tables: int
@@ -43,10 +45,9 @@ class Estimate:
     step: int
 
     def __str__(self) -> str:
-        return (
-            f"tables {format_bytes(self.tables)}, "
-            f"features and sweep {format_bytes(self.per_node)}, one step {format_bytes(self.step)}"
-        )
+        sizes = {"tables": self.tables, "features and sweep": self.per_node}
+        sizes |= {"one step": self.step} if self.step else {}
+        return ", ".join(f"{name} {format_bytes(size)}" for name, size in sizes.items())
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Storage:
             raise InputError(
                 f"One training step needs about {format_bytes(estimate.step)}, but {device} has "
                 f"{format_bytes(on_device)} to spare. Make batches smaller: raise --data.num_parts "
-                "or lower --data.parts_per_batch."
+                "or lower --data.parts_per_batch, with --data.sampler Stratified or Clusters."
             )
         needed = estimate.tables + estimate.per_node
         room = {"device": on_device - estimate.step}
@@ -127,10 +128,19 @@ class Storage:
         table = self.empty(rows, width, self.table_dtype or dtype)
         return table if self.place == "disk" else table.zero_()  # A new file reads as zeros.
 
-    def keep(self, matrix: PerNode, dtype: torch.dtype) -> PerNode:
-        """A matrix where it belongs. It is copied only if it must be, so a mapped one stays so."""
+    def keep(self, matrix: PerNode, dtype: torch.dtype, nodes: Tensor | None = None) -> PerNode:
+        """A matrix, or its rows for ``nodes``, where it belongs.
+
+        A whole one is copied only if it must be, so a mapped one stays so.
+        """
         if isinstance(matrix, CSR):
-            return cast(PerNode, matrix.with_values(matrix.values.to(dtype)).to(self.home))
+            rows = matrix if nodes is None else matrix.select_rows(nodes)
+            return cast(PerNode, rows.with_values(rows.values.to(dtype)).to(self.home))
+        if nodes is not None:
+            out, count = self.empty(len(nodes), matrix.size(1), dtype), rows_at_once(matrix)
+            for piece, wanted in zip(out.split(count), nodes.split(count), strict=True):
+                piece.copy_(matrix[wanted])
+            return cast(PerNode, out)
         is_home = matrix.device == self.home and self.transfers is None
         if is_home and matrix.dtype == dtype and matrix.is_contiguous():
             return matrix

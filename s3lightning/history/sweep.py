@@ -16,8 +16,8 @@ from s3lightning.history.features import cheapest_form, take
 from s3lightning.history.storage import Storage
 from s3lightning.sampling import Source
 
-Stage = Literal["aggregate", "linear", "output"]
-"""What a table holds: a layer's summed inputs, its output before activation, or after it."""
+Stage = Literal["linear", "output"]
+"""What a table holds: a layer's output before its activation, or after it."""
 
 # Elements per chunk: small enough to stay in a CPU's cache, large enough to keep a GPU busy.
 _CPU_CHUNK, _DEVICE_CHUNK = 1 << 22, 1 << 26
@@ -48,19 +48,13 @@ class Sweep:
         storage: Where to keep intermediate layers.
     """
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        x: Tensor,
-        source: Source,
-        storage: Storage,
-    ):
+    def __init__(self, backbone: Backbone, x: Tensor, source: Source, storage: Storage):
         shard, adjacency = source.shard, source.placed_adjacency
         self.backbone = backbone
         self.source, self.shard, self.storage = source, shard, storage
         self.dtype = source.needs.dtype
         features = backbone.precompute(cheapest_form(x), source.whole_adjacency)
-        self.features = storage.keep(shard.select(features), self.dtype)
+        self.features = storage.keep(features, self.dtype, shard.nodes)
         widths = [layer.out_channels for layer in backbone.layers] + [backbone.out_channels]
         elements = _CPU_CHUNK if storage.device.type == "cpu" else _DEVICE_CHUNK
         row_per_edge = storage.place != "device" or any(x.edge_channels for x in backbone.layers)
@@ -132,31 +126,21 @@ class Sweep:
         in_place = table is not None and stage == "output" and table.dtype == self.dtype
         out = table if table is not None and in_place else self._scratch(layer.out_channels)
         distances = torch.zeros(self.shard.num_rows, device=self.storage.home)
-
-        def record(seam: Stage, nodes: Tensor, rows: Tensor) -> None:
-            if table is not None and seam == stage:
-                moved = swap_rows(table, nodes, rows).to(distances)
-                distances.index_copy_(0, nodes.to(distances.device), moved)
-
-        keeps_sums = table is not None and stage == "aggregate"
-        convolve = self._convolution(layer, source, record, keeps_sums)
+        convolve = self._convolution(layer, source)
         for chunk in self._chunks:
             nodes = chunk.nodes
             root = take(source, nodes, sparse=layer.takes_sparse) if layer.needs_root else None
             z = convolve(chunk, root, None if initial is None else take_rows(initial, nodes))
-            record("linear", nodes, z)
             h = layer.activation(z, root)
-            record("output", nodes, h)
+            if table is not None:
+                moved = swap_rows(table, nodes, z if stage == "linear" else h).to(distances)
+                distances.index_copy_(0, nodes.to(distances.device), moved)
             if not in_place:
                 put_rows(out, nodes, h)
         return out, distances
 
     def _convolution(
-        self,
-        layer: Layer,
-        source: Tensor | CSR,
-        record: Callable[[Stage, Tensor, Tensor], None],
-        keeps_sums: bool,
+        self, layer: Layer, source: Tensor | CSR
     ) -> Callable[["_Chunk", Any, Tensor | None], Tensor]:
         """The cheapest way to get a chunk's output before activation."""
         sums = self.aggregated_features if source is self.features else None
@@ -172,14 +156,13 @@ class Sweep:
             isinstance(source, CSR) and not layer.takes_sparse
         ):
             return whole
-        if sums is None and not keeps_sums and layer.projects_first(source, 1, extra_rows=0):
+        if sums is None and layer.projects_first(source, 1, extra_rows=0):
             projected = self._map_rows(layer.project, source)
             return lambda chunk, *rest: layer.transform_projected(chunk.aggregate(projected), *rest)
 
         def staged(chunk: _Chunk, root: Any, initial: Tensor | None) -> Tensor:
             assert isinstance(source, Tensor)
             aggregate = chunk.aggregate(source) if sums is None else take_rows(sums, chunk.nodes)
-            record("aggregate", chunk.nodes, aggregate)
             return layer.transform(aggregate, root, initial)
 
         return staged

@@ -110,7 +110,7 @@ class S3Callback(ResampleCallback):
         validates = is_overridden("validation_step", pl_module)
         split: Split = "val" if validates and _data(trainer).dataset.val_mask.any() else "train"
         self._run = self._started(trainer, Step(pl_module, split), trains=True)
-        self._run.pending_scores = self._restored.get("pending_scores")
+        self._run.ledger.pending = self._restored.get("pending_scores")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._restored:
@@ -204,7 +204,7 @@ class S3Callback(ResampleCallback):
         return super().state_dict() | {
             "version": checkpoints.VERSION,
             "random_state": random_state(self._device),
-            "pending_scores": self._run.pending_scores if self._run else None,
+            "pending_scores": self._run.ledger.pending if self._run else None,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -11,7 +11,6 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from s3lightning.errors import InputError
-from s3lightning.graph import buffers
 from s3lightning.graph.rows import put_rows, swap_rows, take_rows
 from s3lightning.history.drift_map import DEFAULT_RANK, DriftMap
 from s3lightning.history.storage import Storage
@@ -96,7 +95,6 @@ class Histories:
     @contextmanager
     def _hooked(self, run: "_Pass") -> Iterator[None]:
         if run.owned.is_cpu and self._sets_peak(run.batch):
-            buffers.release()
             trim_heap()
         with ExitStack() as stack:
             hook_batch_norms(stack, self.model, run.batch)

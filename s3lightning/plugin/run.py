@@ -9,6 +9,7 @@ from s3lightning.datamodule import S3DataModule
 from s3lightning.errors import DivergenceError
 from s3lightning.history import Drift
 from s3lightning.history.drift_map import DEFAULT_RANK
+from s3lightning.history.staleness import Ledger
 from s3lightning.history.storage import Estimate, Place, Storage
 from s3lightning.plugin.check import checked_sites
 from s3lightning.plugin.histories import Histories, dtype_of
@@ -30,7 +31,7 @@ class Run:
         drift_fit: Whether training corrects halo rows by a :class:`DriftMap`.
 
     Attributes:
-        pending_scores: What the last sweep measured for a re-sample that has not taken place yet.
+        ledger: What the sweeps have measured.
     """
 
     def __init__(
@@ -53,9 +54,7 @@ class Run:
         self.histories = self._allocated(storage, self._drift_fit)
         self._sweep(self.histories)
         self._exact_for: Tensor | None = checksum(step.module)
-        self._staleness = torch.zeros(0, 0)
-        self._drift: Drift | None = None
-        self.pending_scores: Tensor | None = None
+        self.ledger = Ledger(Drift())
 
     def begin_step(self) -> None:
         """Note that training is about to write to the tables."""
@@ -65,16 +64,13 @@ class Run:
         """Refresh the tables and measure them, if training has written to them."""
         if self._exact_for is not None:
             return
-        self._staleness = self._sweep(self.histories)
+        self.ledger.record(self._tables, self._sweep(self.histories))
         self._exact_for = checksum(self._step.module)
-        if not self._staleness.sum().isfinite():
+        if not self.ledger.as_read.sum().isfinite():
             raise DivergenceError(
                 "Training diverged: the embeddings are no longer finite. Lower the learning rate, "
                 "or set the Trainer's gradient_clip_val."
             )
-        if self._drift is not None:
-            self.pending_scores = self._drift.measure(self._tables, self._staleness).cpu()
-            self._drift = None
 
     def exact_histories(self) -> Histories:
         """Tables for evaluation: training's own if they are exact, so that those never change.
@@ -90,18 +86,16 @@ class Run:
     def staleness_scores(self) -> Tensor:
         """How far each stored row was from the truth at the last sweep, ``[tables, nodes]``."""
         self.end_epoch()
-        return self._staleness
+        return self.ledger.as_read
 
     def prepare_resample(self) -> None:
         """Have the sweep that ends this epoch measure drift too."""
-        self._drift = Drift()
-        self._drift.prepare(self._tables)
+        self.ledger.give_notice(self._tables)
 
     def resample_scores(self) -> Tensor:
         """What that sweep measured; without notice, :meth:`staleness_scores`."""
-        as_read = self.staleness_scores()
-        scores, self.pending_scores = self.pending_scores, None
-        return as_read if scores is None else scores
+        self.end_epoch()
+        return self.ledger.take_for_resample()
 
     @property
     def _tables(self) -> list[Tensor]:

@@ -31,13 +31,14 @@ class BestAndLast(Checkpoint):
     Args:
         folder: Where the two files go.
         metrics: The source of scores. It must precede this callback in the Trainer's list.
+        writes: Whether to write the files, or only to keep :attr:`best` in memory.
     """
 
-    def __init__(self, folder: Path, metrics: MetricsFile) -> None:
+    def __init__(self, folder: Path, metrics: MetricsFile, writes: bool = True) -> None:
         self.best_model_path = folder / "best.ckpt"
         self.last_model_path = folder / "last.ckpt"
         self.last: Snapshot | None = None
-        self._metrics = metrics
+        self._metrics, self._writes = metrics, writes
         self._budget = TimeBudget(share=0.02)
         self._writer = ThreadPoolExecutor(max_workers=1)
         self._writing: Future[None] | None = None
@@ -88,6 +89,8 @@ class BestAndLast(Checkpoint):
             self._write(self.last)
 
     def _write(self, last: Snapshot) -> None:
+        if not self._writes:
+            return
         files = {self.best_model_path: last["earlier_best"] or last, self.last_model_path: last}
         with self._budget.spend():
             for path, snapshot in files.items():

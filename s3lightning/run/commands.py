@@ -5,11 +5,11 @@ import signal
 import statistics
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -41,12 +41,13 @@ class Run:
         self.command = options.command
         self.model, self.datamodule = options.model, options.datamodule
         root = Path(options.config.trainer.default_root_dir)
-        self.folder = rank_zero_only(new_run_folder, default=root)(root, self.command)
+        # Until there is a Trainer, Lightning takes each machine's first process for rank zero.
+        elsewhere = options.config.trainer.num_nodes > 1 and LightningEnvironment().node_rank() > 0
+        make_folder = rank_zero_only(new_run_folder, default=root)
+        self.folder = root if elsewhere else make_folder(root, self.command)
         self.metrics = MetricsFile(self.folder / "metrics.csv")
-        self._scratch = TemporaryDirectory()  # testing the best epoch needs its checkpoint anyway
         keep = options.config.trainer.enable_checkpointing is not False
-        folder = self.folder / "checkpoints" if keep else Path(self._scratch.name)
-        self.checkpoints = BestAndLast(folder, self.metrics)
+        self.checkpoints = BestAndLast(self.folder / "checkpoints", self.metrics, writes=keep)
         self.trainer = self._make_trainer()
 
     def execute(self) -> None:
@@ -58,7 +59,6 @@ class Run:
             result = actions.get(self.command, self._evaluate)()
             exit_code = 0
         finally:
-            self._scratch.cleanup()
             for line in finish_runs(self.trainer, exit_code):
                 _say(line)
         _say(f"{result}\nRun folder: {self.folder}")
@@ -101,16 +101,16 @@ class Run:
         except BaseException as error:
             if not isinstance(error, OSError):
                 self._write_curves()
-            if (last := self.checkpoints.last_model_path).is_relative_to(self.folder):
-                self._print_how_to_resume(last)
+            self._print_how_to_resume(self.checkpoints.last_model_path)
             if isinstance(error, SystemExit):  # Lightning's status after SIGTERM would be 0
                 sys.exit(128 + (signal.SIGTERM if self.trainer.received_sigterm else signal.SIGINT))
             raise
         best = self.checkpoints.best
         if best is None:
             raise InputError("No epoch was trained: set --trainer.max_epochs to 1 or more.")
-        best_path = self.trainer.strategy.broadcast(str(self.checkpoints.best_model_path))
-        tested = self._score("test", best_path)
+        # From memory, since another machine's ranks may not see the first one's files.
+        self.model.load_state_dict(best["state_dict"])
+        tested = self._score("test", None)
         for row in self.metrics.rows:
             if row["epoch"] == best["epoch"]:
                 row.update(tested)
@@ -152,8 +152,8 @@ class Run:
         self._write_summary()
         return f"Predictions for {dataset.num_nodes} nodes: {path}"
 
-    def _score(self, split: str, checkpoint: str) -> dict[str, float]:
-        """Return what validating or testing ``checkpoint`` logs; nothing if the split is empty."""
+    def _score(self, split: str, checkpoint: str | None) -> dict[str, float]:
+        """Score ``checkpoint``, or else the model as it is. An empty split gives nothing."""
         if not getattr(self.datamodule.dataset, f"{split}_mask").any():
             return {}
         method = self.trainer.validate if split == "val" else self.trainer.test

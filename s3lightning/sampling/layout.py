@@ -49,7 +49,7 @@ class Layout:
         strata: Strata | None = None,
     ):
         self.assignment = assignment
-        self.parts_per_batch = parts_per_batch
+        self.parts_per_batch, self.num_ranks = parts_per_batch, num_ranks
         sizes = assignment.bincount()
         self.num_parts = len(sizes)
         self._members = order[assignment[order].argsort(stable=True)].split(sizes.tolist())

@@ -59,7 +59,9 @@ def test_sparse_product_refuses_rows_of_another_length():
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_linear_and_scaled_sum_match_torch(sparse):
+@pytest.mark.parametrize("tile", [7, 10_000])
+def test_linear_and_scaled_sum_match_torch(sparse, tile, monkeypatch):
+    monkeypatch.setattr("s3lightning.graph.dense._ROWS_PER_THREAD", tile)
     x, weight, bias, other = randn(3000, 20), randn(100, 20), randn(100), randn(3000, 100)
     inputs = [weight, bias, other] + [x] * (not sparse)
     rows = CSR.from_torch(x.detach()) if sparse else x

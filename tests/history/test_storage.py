@@ -8,14 +8,17 @@ import torch
 from torch.testing import assert_close
 
 from s3lightning import HistoryGNN, S3DataModule, memory
-from s3lightning.datasets import features, load_dataset
+from s3lightning.backbones import GCN, SIGN
+from s3lightning.datasets import features, generate_graph, load_dataset
 from s3lightning.engine import Settings
 from s3lightning.errors import InputError
 from s3lightning.history import LMC, storage
 from s3lightning.history.estimate import estimate_memory
 from s3lightning.history.storage import Estimate, Storage
+from s3lightning.sampling import FullBatch
 from tests.graphs import make_engine, random_data
 from tests.oracles import build, full_batch
+from tests.processes import file_behind
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
@@ -45,6 +48,15 @@ def test_the_fastest_place_with_room_is_chosen(machine, tables, device, place):
 def test_a_run_that_cannot_fit_names_the_setting(machine, estimate, place, setting):
     with pytest.raises(InputError, match=setting):
         Storage.choose(estimate, GPU, place)
+
+
+def test_a_full_batch_that_cannot_fit_is_refused_where_clusters_train(monkeypatch):
+    data = generate_graph(4000)
+    backbone = GCN(data.num_features, data.num_classes, 64, 3)
+    monkeypatch.setattr(storage, "free_bytes", lambda device: 6 * 2**20)
+    make_engine(backbone, data, num_parts=16)
+    with pytest.raises(InputError, match="One training step"):
+        make_engine(backbone, data, sampler=FullBatch())
 
 
 def test_the_estimate_of_the_tables_is_what_they_take():
@@ -105,13 +117,6 @@ def save(data, path, write=np.savez):
     return path
 
 
-def file_behind(tensor):
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        start, stop = (int(bound, 16) for bound in line.split()[0].split("-"))
-        if start <= tensor.data_ptr() < stop:
-            return Path(line.split(maxsplit=5)[-1])
-
-
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
 @pytest.mark.parametrize("name", ["GCN", "GCNII"])
 @pytest.mark.parametrize("suffix", [".npz", ".pt"])
@@ -139,6 +144,12 @@ def test_mapped_features_are_checked_and_never_copied(wide, suffix, tmp_path):
     wide.x = wide.x.half()
     with pytest.raises(InputError, match="contiguous float32"):
         load_dataset(save(wide, tmp_path / f"half{suffix}"))
+
+
+def test_powers_of_the_features_that_cannot_fit_are_refused(wide, tmp_path):
+    data = S3DataModule(save(wide, tmp_path / "graph.npz"), 3)
+    with pytest.raises(InputError, match="SIGN's powers"):
+        HistoryGNN(SIGN(data.num_features, data.num_classes), storage="disk")(data)
 
 
 def test_compressed_features_larger_than_memory_are_refused(wide, tmp_path):
