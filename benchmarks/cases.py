@@ -16,13 +16,17 @@ class Case:
     shared_weights: bool = True
     input_dropout: bool = False
 
-    def options(self):
-        """The same case as options of `s3lightning fit`."""
+    def arguments(self):
+        """What the backbone takes besides its input and output widths."""
         names = ["num_layers", "hidden_channels", "dropout", "input_dropout", "batch_norm"]
         names += ["alpha", "shared_weights"] * (self.backbone == "GCNII")
+        return {name: getattr(self, name) for name in names}
+
+    def options(self):
+        """The same case as options of `s3lightning fit`."""
         return [
             f"--model.backbone={self.backbone}",
-            *(f"--model.backbone.{name}={getattr(self, name)}" for name in names),
+            *(f"--model.backbone.{name}={value}" for name, value in self.arguments().items()),
             f"--data.num_parts={self.num_parts}",
             f"--data.parts_per_batch={self.parts_per_batch}",
             "--model.scheme=GAS",

@@ -13,8 +13,7 @@ import torch
 from cases import CASES
 from measure import print_row
 
-from s3lightning import S3DataModule
-from s3lightning.backbones import GCN
+from s3lightning import S3DataModule, backbones
 from s3lightning.datasets import load_dataset
 from s3lightning.engine import Engine, Settings
 from s3lightning.graph.rows import put_rows, swap_rows
@@ -23,7 +22,6 @@ from s3lightning.history.staleness import summarize
 from s3lightning.partition import ResamplePolicy
 from s3lightning.sampling import Clusters
 
-CASE = CASES["A"]
 SCHEMES = {
     "GAS": GAS(),
     "GraphFM": GraphFM(),
@@ -40,11 +38,11 @@ def timed(call, *arguments):
 
 
 class Training:
-    def __init__(self, dataset, scheme):
-        self.data = S3DataModule(dataset, CASE.num_parts, CASE.parts_per_batch, Clusters(), seed=0)
+    def __init__(self, dataset, scheme, case=CASES["A"]):
+        self.data = S3DataModule(dataset, case.num_parts, case.parts_per_batch, Clusters(), seed=0)
         self.data.claim()
-        widths = dataset.num_features, dataset.num_classes, CASE.hidden_channels
-        backbone = GCN(*widths, CASE.num_layers, CASE.dropout, batch_norm=CASE.batch_norm)
+        build = getattr(backbones, case.backbone)
+        backbone = build(dataset.num_features, dataset.num_classes, **case.arguments())
         scheme.bind(backbone)
         self.engine = Engine(backbone, scheme, self.data, Settings())
         self.optimizer = torch.optim.Adam(

@@ -219,7 +219,8 @@ def main():
     if args.peer != "pyg":
         predicted = predicted[parts.argsort(stable=True).argsort()]
     accuracy = float(predicted.eq(dataset.y)[dataset.val_mask].float().mean())
-    json.dump({"seconds": seconds, "val": accuracy}, sys.stdout)
+    on_gpu = torch.cuda.max_memory_allocated() if args.device.type == "cuda" else 0
+    json.dump({"seconds": seconds, "val": accuracy, "gpu_bytes": on_gpu}, sys.stdout)
 
 
 if __name__ == "__main__":

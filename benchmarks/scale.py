@@ -8,13 +8,12 @@ epoch. The epoch shown is the last, less its re-sample. Memory is the whole proc
 
 import argparse
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from cases import CASES
-from measure import fit, print_row
+from measure import fit, in_child, print_row
 
 # Nodes, mean degree, features, classes and the case. Batches are as large in the first two.
 SIZES = {
@@ -43,9 +42,8 @@ def main():
         *size, case = SIZES[name]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "graph.npz"
-            with ProcessPoolExecutor(1) as child:  # Its memory is gone before training starts.
-                edges = child.submit(save, path, *size).result()
-            rows, peak = fit(
+            edges = in_child(save, path, *size)
+            rows, peak, _ = fit(
                 path, args.epochs, [*case.options(), "--resample.every_n_epochs=1", *options]
             )
         resample = rows[-1]["partition/seconds"]
