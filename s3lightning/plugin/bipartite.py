@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from torch_geometric.data import Data
-from torch_geometric.nn import MessagePassing, SAGEConv
+from torch_geometric.nn import GINConv, GraphConv, MessagePassing, SAGEConv
 
 from s3lightning.plugin.degrees import edges_into, is_dense
 
@@ -15,7 +15,8 @@ def hook_bipartite(stack: ExitStack, layer: MessagePassing, batch: Data) -> None
 
     A halo is often several times as large as its batch, so this saves most of the dense work.
     """
-    if type(layer) is SAGEConv and not layer.project and not layer._forward_hooks:
+    is_known = type(layer) in (SAGEConv, GINConv, GraphConv) and not vars(layer).get("project")
+    if is_known and not layer._forward_hooks and batch.num_owned > 1:  # BatchNorm needs two rows.
         hook = partial(_narrow, batch.num_owned)
         stack.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
 

@@ -18,17 +18,13 @@ from s3lightning.history.sweep import evaluating
 from s3lightning.plugin.batch_norm import hook_batch_norms
 from s3lightning.plugin.bipartite import hook_bipartite
 from s3lightning.plugin.degrees import hook_degrees
-from s3lightning.plugin.heap import trim_heap
+from s3lightning.plugin.masks import hook_dropout
 from s3lightning.plugin.patching import patched
 from s3lightning.plugin.products import hook_products
 from s3lightning.plugin.sites import Site, hook_sites, layers_of, node_features
 from s3lightning.plugin.steps import Step, StopStep
 from s3lightning.sampling import Group
 from s3lightning.sampling.pyg import DataBatches
-
-# A batch sets the peak of memory if it has this many times the usual edges, this share of the
-# most seen, and more than a few. Trimming before any other would only cost page faults.
-_OUTSIZED, _NEARLY_LARGEST, _FEW_EDGES = 1.5, 0.7, 1 << 15
 
 
 class Histories:
@@ -54,7 +50,6 @@ class Histories:
             for position, site in enumerate(sites)
             if site.stored
         }
-        self._most_edges = 0
         fitted = self.tables.items() if drift_fit else ()
         self.maps = {at: DriftMap(table, DEFAULT_RANK, storage) for at, table in fitted}
 
@@ -62,7 +57,8 @@ class Histories:
     def training(self, batch: Data, refresh_only: bool = False) -> Iterator[None]:
         """Store the batch's own rows and read its halo's; if so asked, stop when that is done."""
         stop = max(self.tables, default=0) if refresh_only else None
-        with self._hooked(_Pass(self, batch, writes=True, stop=stop)):
+        with self._hooked(_Pass(self, batch, writes=True, stop=stop)), ExitStack() as stack:
+            hook_dropout(stack, batch)
             yield
 
     @contextmanager
@@ -94,8 +90,6 @@ class Histories:
 
     @contextmanager
     def _hooked(self, run: "_Pass") -> Iterator[None]:
-        if run.owned.is_cpu and self._sets_peak(run.batch):
-            trim_heap()
         with ExitStack() as stack:
             hook_batch_norms(stack, self.model, run.batch)
             for name, layer in self.layers.items():
@@ -108,12 +102,6 @@ class Histories:
                     stack.enter_context(patched(layer, forward=forward, propagate=propagate))
             hook_sites(stack, self.layers, run.visit)
             yield
-
-    def _sets_peak(self, batch: Data) -> bool:
-        edges = batch.num_edges
-        self._most_edges = max(self._most_edges, edges)
-        usual = self.batches.incoming.nnz * batch.num_owned / self.batches.num_nodes
-        return edges > max(_OUTSIZED * usual, _NEARLY_LARGEST * self._most_edges, _FEW_EDGES)
 
 
 class _Pass:

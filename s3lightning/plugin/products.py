@@ -3,63 +3,71 @@
 from contextlib import ExitStack
 from typing import Any
 
-import scipy.sparse
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, SAGEConv
+from torch_geometric import nn
 
-from s3lightning.graph import CSR
-from s3lightning.graph.sparse import sparse_product
-from s3lightning.graph.threads import array, compiled
+from s3lightning.graph.edge_sum import edge_sum
+from s3lightning.graph.threads import compiled
 from s3lightning.plugin.degrees import NORMALIZING, is_dense
 from s3lightning.plugin.patching import patched
 
-# Their message is a neighbour's row, times the edge's weight if there is one.
-_WEIGHTED_SUMS = (*NORMALIZING, SAGEConv)
+# Their message is a neighbour's row, times the argument of `propagate` named here if it is given.
+_WEIGHTS: dict[type, str] = {
+    **dict.fromkeys((*NORMALIZING, nn.SAGEConv, nn.GINConv, nn.GraphConv), "edge_weight"),
+    **dict.fromkeys((nn.GATConv, nn.GATv2Conv), "alpha"),
+}
+_HOOKS = (
+    "propagate_forward",
+    *(f"{stage}_forward{when}" for stage in ("message", "aggregate") for when in ("", "_pre")),
+)
 
 
-def hook_products(stack: ExitStack, layer: MessagePassing) -> None:
-    """Until ``stack`` closes, send a layer down PyG's fused path, with our CPU kernel at its end.
+def hook_products(stack: ExitStack, layer: nn.MessagePassing) -> None:
+    """Until ``stack`` closes, have PyG pass messages on no edges, and aggregate by our kernel.
 
     Messages take edges × channels of memory, and most of a stock layer's time.
     """
-    is_watched = layer.explain or any(
-        getattr(layer, f"_{stage}_forward{when}_hooks")
-        for stage in ("message", "aggregate")
-        for when in ("", "_pre")
-    )
-    if type(layer) not in _WEIGHTED_SUMS or layer.aggr not in ("add", "sum", "mean") or is_watched:
+    key = _WEIGHTS.get(type(layer))
+    is_watched = layer.explain or any(getattr(layer, f"_{name}_hooks") for name in _HOOKS)
+    is_sum = layer.aggr in ("add", "sum", "mean") and layer.decomposed_layers == 1
+    if key is None or is_watched or not is_sum:
         return
-    own_product, pending = layer.message_and_aggregate, []
+    own_aggregate, pending = layer.aggregate, []
 
-    def to_matrix(layer: MessagePassing, inputs: tuple) -> tuple | None:
+    def withhold_edges(layer: nn.MessagePassing, inputs: tuple) -> tuple | None:
         edges, size, kwargs = inputs
-        matrix = _matrix(edges, kwargs["x"], kwargs.get("edge_weight"), layer.aggr == "mean")
-        if matrix is None or size is not None:
+        x, weights = kwargs["x"], kwargs.get(key)
+        x = x if isinstance(x, Tensor) else x[0]
+        if type(edges) is not Tensor or not _is_served(edges, x, weights, key == "alpha"):
             return None
-        pending.append(matrix)
-        return matrix.to_torch(), size, kwargs
+        pending.append((edges, x, weights))
+        return edges[:, :0], size, kwargs if weights is None else kwargs | {key: weights[:0]}
 
-    def product(adj_t: Any, x: Any) -> Tensor:
+    def aggregate(messages: Tensor, *, dim_size: int, **rest: Any) -> Tensor:
         if not pending:
-            return own_product(adj_t, x)
-        return sparse_product((pending.pop(), x if isinstance(x, Tensor) else x[0]))
+            return own_aggregate(messages, dim_size=dim_size, **rest)
+        return _summed(*pending.pop(), dim_size, layer.aggr == "mean")
 
-    stack.enter_context(layer.register_propagate_forward_pre_hook(to_matrix))
-    stack.enter_context(patched(layer, message_and_aggregate=product))
+    stack.enter_context(layer.register_propagate_forward_pre_hook(withhold_edges))
+    stack.enter_context(patched(layer, aggregate=aggregate))
 
 
-def _matrix(edges: Any, x: Any, weights: Tensor | None, mean: bool) -> CSR | None:
-    """The edges as ``[targets, sources]``, or None if the kernel does not serve this call."""
-    sources, targets = (x, x) if isinstance(x, Tensor) else x
-    rows = sources, targets
-    if not (is_dense(edges) and all(is_dense(r) and r.dim() == 2 and compiled(r) for r in rows)):
-        return None
-    if weights is not None and weights.requires_grad:
-        return None
-    values = torch.ones(edges.size(1)) if weights is None else weights.flatten()
-    values = values.to(sources.dtype)
+def _is_served(edges: Tensor, x: Any, weights: Tensor | None, has_heads: bool) -> bool:
+    if not (is_dense(edges) and is_dense(x) and compiled(x) and x.dim() == 2 + has_heads):
+        return False
+    return weights is None or weights.dtype == x.dtype
+
+
+def _summed(edges: Tensor, x: Tensor, weights: Tensor | None, rows: int, mean: bool) -> Tensor:
+    """The aggregate of ``x``, ``[sources, channels]`` or ``[sources, heads, channels]``."""
+    heads = x.shape[1:-1].numel()
+    weights = x.new_ones(edges.size(1), 1) if weights is None else weights.reshape(-1, heads)
     if mean:
-        values = values / edges[1].bincount()[edges[1]]
-    entries = array(values), (array(edges[1]), array(edges[0]))
-    return CSR.from_scipy(scipy.sparse.csr_array(entries, (len(targets), len(sources))))
+        weights = weights / edges[1].bincount()[edges[1], None]
+    if heads > 1:  # Each head of a node becomes a node of its own.
+        edges = (edges.int()[:, :, None] * heads + torch.arange(heads, dtype=torch.int32)).flatten(
+            1
+        )
+    out = edge_sum(edges[0], edges[1], weights.flatten(), x.flatten(0, -2), rows * heads)
+    return out.view(rows, *x.shape[1:]) if x.dim() > 2 else out
