@@ -1,12 +1,12 @@
 # What narrower numbers do to time and accuracy, on any graph: add --data.dataset.
-seeds: 3
+seeds: 5
 reference: float32
 options:
   data.dataset: PubMed
   model.backbone.num_layers: 3
   model.backbone.hidden_channels: 128
   model.lr: 0.003
-  trainer.max_epochs: 10
+  trainer.max_epochs: 20
 variants:
   float32: {}
   float16 tables:
