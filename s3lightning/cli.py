@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 from s3lightning.errors import DivergenceError, InputError
@@ -45,6 +46,9 @@ def main(args: list[str] | None = None) -> None:
         listing = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
         print(f"usage: s3lightning COMMAND [--config FILE] [--OPTION VALUE ...]\n\n{listing}\n")
         print("`s3lightning COMMAND --help` lists the options.")
+        return
+    if args == ["--version"]:
+        print(f"s3lightning {version('s3lightning')}")
         return
     if "OMP_WAIT_POLICY" not in os.environ:  # torch reads these when it is imported
         os.environ.setdefault("GOMP_SPINCOUNT", _SPINS)

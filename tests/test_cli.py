@@ -1,4 +1,5 @@
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -266,6 +267,8 @@ def test_a_checkpoint_that_does_not_fit_gets_a_message(run, tmp_path, capsys):
 def test_help_lists_the_commands_and_their_options(capsys):
     main([])
     assert "predict" in capsys.readouterr().out
+    main(["--version"])
+    assert re.fullmatch(r"s3lightning \d+\.\d+\S*\n", capsys.readouterr().out)
     with pytest.raises(SystemExit) as stop:
         main(["fit", "--help"])
     assert not stop.value.code

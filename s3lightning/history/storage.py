@@ -106,7 +106,7 @@ class Storage:
             advice = "Point S3LIGHTNING_CACHE at a larger disk"
         raise InputError(
             f"Tables and features need about {format_bytes(needed)}, which does not fit with "
-            f"storage={place!r}. {advice}, or set table_dtype to bfloat16."
+            f"storage={place!r}. {advice}, or make the hidden layers narrower."
         )
 
     @property

@@ -234,6 +234,19 @@ def test_options_that_do_not_fit_are_refused(load, options, message):
         load(**options)
 
 
+@pytest.mark.parametrize("twin", ["röd", "Röd", "röd.", "ro\u0308d", "ｒöｄ"])
+def test_two_spellings_of_a_category_or_class_are_not_silently_two(load, twin):
+    cells = NODES.replace("4,red", f"4,{twin}").replace("red", "röd")
+    labels = NODES.replace("é,cat", f"é,{twin}").replace("cat", "röd")
+    if twin == "röd":
+        assert (load(cells).num_features, load(labels).num_classes) == (4, 2)
+        return
+    for text, column in (cells, "colour"), (labels, "label"):
+        with pytest.raises(InputError, match=f"row [25], column '{column}'.*look like one name"):
+            load(text)
+    assert load(cells, categorical=["colour"]).num_features == 5
+
+
 def test_competing_and_truncated_files_are_refused(load, tmp_path):
     (tmp_path / "edges.csv.gz").write_bytes(gzip.compress(EDGES.encode())[:-12])
     with pytest.raises(InputError, match="expected one table called edges"):

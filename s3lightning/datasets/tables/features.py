@@ -72,6 +72,9 @@ def _feature_block(nodes: Table, column: str, categorical: bool) -> _Block:
             "names rather than categories. List it in --data.tables.ignore, or in "
             "--data.tables.categorical to give each text a feature."
         )
+    if not categorical:
+        fix = "list the column in --data.tables.categorical to keep both"
+        nodes.refuse_look_alikes(column, categories, fix)
     codes = pd.Index(categories, dtype="string").get_indexer(cells)
     rows = np.flatnonzero(codes >= 0)
     block = _binary_matrix(rows, codes[rows], (len(cells), len(categories)))

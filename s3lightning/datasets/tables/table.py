@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -130,6 +131,16 @@ class Table:
             cell = _as_text(self.frame[column_key(column)].iloc[rows[:1]]).iloc[0]
             more = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
             self._fail(f"{self.frame.index[rows[0]]}{more}", column, cell, complaint)
+
+    def refuse_look_alikes(self, column: str, names: Iterable[str], fix: str) -> None:
+        """Refuse two names that differ only in letter case, spaces, a full stop or encoding."""
+        first: dict[str, str] = {}
+        for name in names:
+            key = column_key(unicodedata.normalize("NFKC", name)).removesuffix(".")
+            if (other := first.setdefault(key, name)) != name:
+                row = self.text(column).str.contains(name, regex=False).idxmax()
+                spelt = f"{name!a} and {other!a} look like one name. Spell them alike, or {fix}."
+                self._fail(row, column, name, f"has a twin: {spelt}")
 
     def _fail(self, row: object, column: str, cell: str, complaint: str) -> NoReturn:
         quoted = repr(cell[:80]) if cell else "an empty cell"
