@@ -49,7 +49,8 @@ def generate_arrays(
     require_at_least(0, avg_degree=avg_degree, seed=seed)
     require_at_least(num_classes, num_nodes=num_nodes)
     require_memory(num_nodes * (24 * avg_degree + 4 * num_features), "The generated graph")
-    rng = np.random.default_rng(seed)
+    # Not the seed's own stream, from which the split would draw the very same order of nodes.
+    rng = np.random.default_rng(seed).spawn(1)[0]
     num_communities = max(num_classes, int(num_nodes / max(100, 20 * avg_degree)))
     # Community c owns seats c, c + num_communities, ..., and the earliest seats are its hubs.
     node_in_seat = rng.permutation(num_nodes).astype(np.int32)

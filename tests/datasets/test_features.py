@@ -8,6 +8,7 @@ from torch_geometric.nn import SimpleConv
 
 from s3lightning.datasets import generate_graph, load_dataset
 from s3lightning.errors import InputError
+from s3lightning.partition import Partitioner
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -72,3 +73,13 @@ def test_the_generated_graph_is_seeded_undirected_and_skewed():
 def test_impossible_generated_graphs_are_refused(sizes):
     with pytest.raises(InputError):
         generate_graph(**sizes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_generated_split_is_independent_of_degrees_and_of_a_random_partition(seed):
+    dataset = generate_graph(20_000, seed=seed)
+    degrees = dataset.graph.edge_index[1].bincount(minlength=dataset.num_nodes).double()
+    parts = Partitioner(dataset.graph).partition(4, "random", seed).double()
+    for values in degrees, parts:
+        for mask in dataset.train_mask, dataset.val_mask, dataset.test_mask:
+            assert values[mask].mean().item() == pytest.approx(values.mean().item(), rel=0.07)
