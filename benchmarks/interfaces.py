@@ -4,8 +4,9 @@
     python benchmarks/interfaces.py GRAPH
 
 Each cell is the seconds of a fit's last epoch and, in brackets, of all that is not an epoch:
-loading, set-up, testing and writing files. Imports are left out, and the partition is cached.
-Python is `Trainer.fit` and `Trainer.test` with Lightning's own logger and checkpoints.
+loading, set-up, testing and writing files. Imports are left out, and METIS runs only once for
+each number of parts. Python is `Trainer.fit` and `Trainer.test` with Lightning's own logger and
+checkpoints.
 """
 
 import argparse

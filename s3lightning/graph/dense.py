@@ -37,7 +37,7 @@ def _is_large(x: Tensor, width: int) -> bool:
 
 
 def _tiles(rows: int) -> list[slice]:
-    """Runs of rows that stay in the cache. BLAS is a third slower on one tall matrix."""
+    """Runs of rows that stay in the cache. BLAS is a third faster on these than on all at once."""
     count = max(rows // (_ROWS_PER_THREAD * torch.get_num_threads()), 1)
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
