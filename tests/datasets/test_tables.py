@@ -242,7 +242,7 @@ def test_two_spellings_of_a_category_or_class_are_not_silently_two(load, twin):
         assert (load(cells).num_features, load(labels).num_classes) == (4, 2)
         return
     for text, column in (cells, "colour"), (labels, "label"):
-        with pytest.raises(InputError, match=f"row [25], column '{column}'.*look like one name"):
+        with pytest.raises(InputError, match=f"row 5, column '{column}'.*look like one name"):
             load(text)
     assert load(cells, categorical=["colour"]).num_features == 5
 

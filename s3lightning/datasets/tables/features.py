@@ -74,7 +74,7 @@ def _feature_block(nodes: Table, column: str, categorical: bool) -> _Block:
         )
     if not categorical:
         fix = "list the column in --data.tables.categorical to keep both"
-        nodes.refuse_look_alikes(column, categories, fix)
+        nodes.refuse_look_alikes(column, cells, fix)
     codes = pd.Index(categories, dtype="string").get_indexer(cells)
     rows = np.flatnonzero(codes >= 0)
     block = _binary_matrix(rows, codes[rows], (len(cells), len(categories)))

@@ -41,7 +41,8 @@ def read_labels(
     for suspects, complaint in _doubts(names, multilabel, options):
         rows = labels.index[labels.isin(suspects)]
         nodes.refuse(np.bincount(rows, minlength=len(nodes.frame)), columns[0], complaint)
-    nodes.refuse_look_alikes(columns[0], names, "rename one if they are two classes")
+    by_row = labels.set_axis(nodes.frame.index[labels.index])
+    nodes.refuse_look_alikes(columns[0], by_row, "rename one if they are two classes")
     codes = pd.Index(names, dtype="string").get_indexer(labels)
     if not multilabel or not names:
         classes = np.full(len(nodes.frame), -1)

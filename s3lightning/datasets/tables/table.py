@@ -132,13 +132,15 @@ class Table:
             more = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
             self._fail(f"{self.frame.index[rows[0]]}{more}", column, cell, complaint)
 
-    def refuse_look_alikes(self, column: str, names: Iterable[str], fix: str) -> None:
-        """Refuse two names that differ only in letter case, spaces, a full stop or encoding."""
+    def refuse_look_alikes(self, column: str, names: pd.Series, fix: str) -> None:
+        """Refuse two names that differ only in letter case, spaces, a full stop or encoding.
+
+        ``names`` are those in ``column``, indexed by row.
+        """
         first: dict[str, str] = {}
-        for name in names:
+        for row, name in names[names != ""].drop_duplicates().items():
             key = column_key(unicodedata.normalize("NFKC", name)).removesuffix(".")
             if (other := first.setdefault(key, name)) != name:
-                row = self.text(column).str.contains(name, regex=False).idxmax()
                 spelt = f"{name!a} and {other!a} look like one name. Spell them alike, or {fix}."
                 self._fail(row, column, name, f"has a twin: {spelt}")
 
