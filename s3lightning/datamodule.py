@@ -299,9 +299,8 @@ class S3DataModule(LightningDataModule):
         starts_anew = (
             stage == "fit" and self.trainer is not None and self.trainer.current_epoch == 0
         )
-        if starts_anew or (
-            self._partitioning and self._partitioning.layout.num_ranks != num_ranks()
-        ):
+        ranks_changed = self._partitioning and self._partitioning.layout.num_ranks != num_ranks()
+        if starts_anew or ranks_changed:
             self._partitioning = None
 
     def train_dataloader(self) -> Loader:

@@ -219,7 +219,8 @@ class HistoryGNN(LightningModule):
         kept = self._restored.pop("extra_tables", None)
         if kept and self._engine.scheme.extra_tables and not self._data.new_graph:
             self._engine.restore_extra_tables(kept)
-        self._ledger = Ledger(self.score, self._restored.get("resample_scores"))
+        self._ledger = Ledger(self.score)
+        self._ledger.pending = self._restored.get("resample_scores")
         self._sweep()
         for logger in self.loggers:
             logger.log_hyperparams({"model": self.describe(), "graph": self._data.describe()})

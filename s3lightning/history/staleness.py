@@ -62,15 +62,15 @@ class Ledger:
 
     Args:
         score: What re-sampling goes by. Only a sweep that has had notice measures it.
-        pending: The same attribute of a checkpointed run.
 
     Attributes:
         as_read: How far each stored row was from the truth at the last sweep.
         pending: What was measured for a re-sample that has not taken place yet.
     """
 
-    def __init__(self, score: Score, pending: Tensor | None = None):
-        self.as_read, self.pending = torch.zeros(0, 0), pending
+    def __init__(self, score: Score):
+        self.as_read = torch.zeros(0, 0)
+        self.pending: Tensor | None = None
         self._score, self._has_notice = score, False
 
     def give_notice(self, tables: Sequence[Tensor]) -> None:

@@ -39,7 +39,7 @@ def hook_products(stack: ExitStack, layer: nn.MessagePassing) -> None:
         edges, size, kwargs = inputs
         x, weights = kwargs["x"], kwargs.get(key)
         x = x if isinstance(x, Tensor) else x[0]
-        if type(edges) is not Tensor or not _is_served(edges, x, weights, key == "alpha"):
+        if not _is_served(edges, x, weights, key == "alpha"):
             return None
         pending.append((edges, x, weights))
         return edges[:, :0], size, kwargs if weights is None else kwargs | {key: weights[:0]}
@@ -54,9 +54,11 @@ def hook_products(stack: ExitStack, layer: nn.MessagePassing) -> None:
 
 
 def _is_served(edges: Tensor, x: Any, weights: Tensor | None, has_heads: bool) -> bool:
-    if not (is_dense(edges) and is_dense(x) and compiled(x) and x.dim() == 2 + has_heads):
+    if not (type(edges) is Tensor and is_dense(edges) and is_dense(x)):
         return False
-    return weights is None or weights.dtype == x.dtype
+    return (
+        compiled(x) and x.dim() == 2 + has_heads and (weights is None or weights.dtype == x.dtype)
+    )
 
 
 def _summed(edges: Tensor, x: Tensor, weights: Tensor | None, rows: int, mean: bool) -> Tensor:
@@ -66,8 +68,7 @@ def _summed(edges: Tensor, x: Tensor, weights: Tensor | None, rows: int, mean: b
     if mean:
         weights = weights / edges[1].bincount()[edges[1], None]
     if heads > 1:  # Each head of a node becomes a node of its own.
-        edges = (edges.int()[:, :, None] * heads + torch.arange(heads, dtype=torch.int32)).flatten(
-            1
-        )
+        offsets = torch.arange(heads, dtype=torch.int32)
+        edges = (edges.int()[:, :, None] * heads + offsets).flatten(1)
     out = edge_sum(edges[0], edges[1], weights.flatten(), x.flatten(0, -2), rows * heads)
     return out.view(rows, *x.shape[1:]) if x.dim() > 2 else out
