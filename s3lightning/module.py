@@ -325,7 +325,7 @@ class HistoryGNN(LightningModule):
             )
         self.metric, self._trained_on = self.task.choose_metric(self._wanted_metric), data.facts()
         if data.new_graph:  # What the engine saved is about other nodes.
-            self._restored.update(extra_tables=None, resample_scores=None)
+            self._restored.update(extra_tables=None, resample_scores=None, average=None)
         self._engine = self._started(data, training=True)
         self._ledger = self._engine.ledger
         for logger in self.loggers:
@@ -471,7 +471,7 @@ class HistoryGNN(LightningModule):
         checkpoints.require_intact(self.trainer.ckpt_path)
         self._restored = self._remember(checkpoint)
         if self._restored["model"]["scheme"]["class_path"] != self.scheme.describe()["class_path"]:
-            self._restored["extra_tables"] = None
+            self._restored.update(extra_tables=None, average=None)
         if self.trainer.state.fn == "fit":
             saved_model.apply_rates(checkpoint, self.describe(), list(self._parameters_by_decay()))
 

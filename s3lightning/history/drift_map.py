@@ -6,7 +6,7 @@ from torch import Tensor
 from s3lightning.history.storage import Storage
 from s3lightning.ops.csr import CSR
 from s3lightning.ops.rows import put_rows, take_rows
-from s3lightning.ops.sparse import sparse_product
+from s3lightning.ops.sparse import row_totals
 
 DEFAULT_RANK = 32
 _SAMPLE = 2048  # At most this many rows decide the directions, or one fit.
@@ -49,10 +49,7 @@ class SumDrift:
     def predict_sums(self, sums: Tensor, edges: CSR, known: Tensor, fresh: Tensor) -> Tensor:
         """Correct ``sums = edges @ table`` in place, given ``fresh`` rows of ``known``."""
         with torch.autocast(self._device.type, enabled=False):
-            entries = torch.arange(edges.nnz, dtype=edges.indptr.dtype, device=self._device)
-            apart = CSR(edges.indptr, entries, edges.values, edges.nnz)
-            totals = sparse_product((apart, edges.values.new_ones(edges.nnz, 1)))
-            coordinates = (totals * self._offset).addmm_(sums, self._basis.to(sums))
+            coordinates = (row_totals(edges) * self._offset).addmm_(sums, self._basis.to(sums))
             return sums.addmm_(coordinates, self._fit(known, fresh).to(sums), alpha=-1)
 
     def _fit(self, known: Tensor, fresh: Tensor) -> Tensor:

@@ -6,13 +6,16 @@ from torch import Tensor
 
 from s3lightning.backbones import Backbone
 from s3lightning.errors import require_at_least
-from s3lightning.graph import Rows
+from s3lightning.graph import Block, Rows
 from s3lightning.history.drift_fit import DriftFit, with_copy
 from s3lightning.history.drift_map import DEFAULT_RANK, SumDrift
 from s3lightning.history.scheme import Scheme
 from s3lightning.history.step import Step
 from s3lightning.history.storage import Storage
+from s3lightning.ops.sparse import row_totals
 from s3lightning.sampling import Source
+
+_MOST_STANDING_IN = 8  # Beyond this, one neighbour would mostly add noise.
 
 
 class DriftSum(DriftFit):
@@ -23,10 +26,14 @@ class DriftSum(DriftFit):
     no table, they also skip every row that does not reach one of the batch's labels. On graphs
     that are stored in partition order, an encoder's output is treated as one more table.
 
+    Stored neighbours take no gradient, which would leave lower layers learning mostly from each
+    node's own row. So a node's neighbours in the batch stand in for the others, as a sample does:
+    their gradient is scaled up to the weight of all its edges.
+
     Args:
         rank: The number of coordinates from which a row's drift is predicted.
         min_steps: The fewest steps between two sweeps. An epoch repeats its batches to reach them.
-        averages: Whether an epoch ends on an average of the weights that it passed through.
+        averages: Whether the model holds a running average of its weights between epochs.
 
     Example:
         >>> from s3lightning import HistoryGNN
@@ -75,7 +82,13 @@ class DriftSum(DriftFit):
         return x
 
     def convolve(self, step: Step, index: int, x: Rows) -> Tensor:
-        return step.convolve(index, x, self._from_outside)
+        if self._from_outside is None:
+            return step.convolve(index, x)
+        block = step.batch.blocks[index]
+        sums = block.aggregate(x)
+        if sums.requires_grad:
+            sums.register_hook(_standing_in(block).mul)
+        return step.transform(index, sums.add_(self._from_outside), x)
 
     def advance(self, step: Step, index: int, x: Rows, z: Tensor) -> Rows:
         if index == len(self.tables):
@@ -90,3 +103,13 @@ class DriftSum(DriftFit):
         assert block.outside is not None
         sums = step.sweep.sum_outside(block, drift.table)
         self._from_outside = drift.predict_sums(sums, block.outside, known, fresh)
+
+
+def _standing_in(block: Block) -> Tensor:
+    """``[rows, 1]``: the weight of all a row's edges, over that of the ones inside the group."""
+    assert block.outside is not None
+    inner, outer, outside = (
+        row_totals(edges.with_values(edges.values.abs()))
+        for edges in (*block.pieces, block.outside)
+    )
+    return (1 + outside / (inner + outer)).nan_to_num_(1).clamp_(max=_MOST_STANDING_IN)

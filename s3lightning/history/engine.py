@@ -134,7 +134,7 @@ class Engine(Generic[M]):
         if self._training is not None:
             groups = self.partitioning.draw(0)[0][rank()]
             step = self._training.sampler.step_size(edges, groups, model.needs.num_layers)
-            if scheme.edges == "labelled" and (model.needs.sums_features or self._stores_encoded):
+            if not scheme.has_halo and (model.needs.sums_features or self._stores_encoded):
                 step = step._replace(halo=0)
         estimate = estimate_memory(
             model.module,
@@ -148,7 +148,7 @@ class Engine(Generic[M]):
             self.shard.nodes is not None and isinstance(model.needs.normalization, str),
         )
         summed = max(widths, default=0)  # One layer's at a time, unless steps read them.
-        if scheme.edges == "labelled":
+        if not scheme.has_halo:
             summed = sum(widths) + self._stores_encoded * network.encoder_channels
         return replace(estimate, sums=self.shard.num_rows * summed * dtype.itemsize)
 
@@ -167,6 +167,8 @@ class Engine(Generic[M]):
         say(f"Memory estimate: {estimate}; storage: {self.storage.place} ({self.storage.device}).")
         state = state or {}
         self.ledger.for_resample = state.get("resample_scores")
+        if self._average is not None and state.get("average"):
+            self._average.load_state_dict(state["average"])
         self._place(state.get("extra_tables"))
 
     def begin_epoch(self) -> None:
@@ -181,8 +183,8 @@ class Engine(Generic[M]):
         """Note that the weights, and perhaps the tables, are about to change."""
         if not self._has_stepped:
             self.ledger.begin_epoch(self.scheme.tables)
-        elif self._average is not None:
-            self._average.add()
+        if self._average is not None:
+            self._average.begin_step()
         self._exact, self._has_stepped = None, True
 
     def end_epoch(self, epoch: int, loss: float = 0.0) -> None:
@@ -195,7 +197,7 @@ class Engine(Generic[M]):
             return
         self._has_stepped = False
         if self._average is not None:
-            self._average.adopt()
+            self._average.end_epoch()
         self.ledger.record(self.scheme.tables, self.refresh()[1], self.shard)
         if not math.isfinite(loss + float(self.ledger.as_read.sum())):
             advice = "Lower the learning rate (--model.lr), or set gradient_clip_val."
@@ -234,6 +236,7 @@ class Engine(Generic[M]):
         return {
             "extra_tables": self.collect_extra_tables() if resumable else [],
             "resample_scores": self.ledger.for_resample,
+            "average": self._average.state_dict() if self._average and resumable else None,
         }
 
     def collect_extra_tables(self) -> list[Tensor]:
@@ -255,7 +258,7 @@ class Engine(Generic[M]):
     @property
     def _stores_encoded(self) -> bool:
         """Whether steps leave out even the encoder's halo, whose features are read at random."""
-        if self.scheme.edges != "labelled" or self.model.network.encoder is None:
+        if self.scheme.has_halo or self.model.network.encoder is None:
             return False
         has_tables = bool(self.scheme.table_widths(self.model.network))
         return has_tables and is_worth_ordering(self.dataset.graph.adjacency("sum"))

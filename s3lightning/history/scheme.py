@@ -30,7 +30,7 @@ class Scheme(nn.Module, Described):
         edges: The edges that it needs in a batch.
         stage: What its tables hold.
         min_steps: The fewest steps between two sweeps. An epoch repeats its batches to reach them.
-        averages: Whether an epoch ends on an average of the weights that it passed through.
+        averages: Whether the model holds a running average of its weights between epochs.
         tables: One for each of the first layers, indexed by node. They are not buffers, which DDP
             would overwrite with another rank's.
         extra_tables: Those that a sweep cannot rebuild.
@@ -45,6 +45,11 @@ class Scheme(nn.Module, Described):
         super().__init__()
         self.tables: list[Tensor] = []
         self.extra_tables: list[Tensor] = []
+
+    @property
+    def has_halo(self) -> bool:
+        """Whether steps gather other groups' rows one by one, and do not read only their sums."""
+        return self.edges != "labelled"
 
     @property
     def serves_relations(self) -> bool:

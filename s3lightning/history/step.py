@@ -60,21 +60,19 @@ class Step:
         initial, rows = self.initial.own, len(self.batch.blocks[index].targets)
         return initial if initial is None or len(initial) == rows else initial[:rows]
 
-    def convolve(self, index: int, x: Rows, rest: Tensor | None = None) -> Tensor:
-        """The targets' output of layer ``index``, before activation.
-
-        ``rest`` is added to the sum over the block's edges, which only a ``SplitLayer`` allows.
-        """
-        layer, block = self.layers[index], self.batch.blocks[index]
-        if rest is not None:
-            sums = block.aggregate(x).add_(rest)
-        elif index == 0 and self.aggregated_features is not None:
-            sums = take_rows(self.aggregated_features, block.targets)
-        elif block.outside is not None:  # All the first layer's edges, as Needs allowed.
+    def convolve(self, index: int, x: Rows) -> Tensor:
+        """The targets' output of layer ``index``, before activation."""
+        block = self.batch.blocks[index]
+        if index == 0 and self.aggregated_features is not None:
+            return self.transform(index, take_rows(self.aggregated_features, block.targets), x)
+        if block.outside is not None:  # All the first layer's edges, as Needs allowed.
             assert isinstance(self.features, Tensor)
-            sums = sum_rows(block.outside, self.features)
-        else:
-            return layer.convolve(block, x, self.initial_of(index))
+            return self.transform(index, sum_rows(block.outside, self.features), x)
+        return self.layers[index].convolve(block, x, self.initial_of(index))
+
+    def transform(self, index: int, sums: Tensor, x: Rows) -> Tensor:
+        """The same, given the sums over the targets' neighbours."""
+        layer, block = self.layers[index], self.batch.blocks[index]
         assert isinstance(layer, SplitLayer)
         return layer.transform(sums, x.own, self.initial_of(index), block.pairs)
 

@@ -29,6 +29,14 @@ def sparse_product(*terms: tuple[CSR, Tensor]) -> Tensor:
     return _multiply(matrices, dense)
 
 
+def row_totals(matrix: CSR) -> Tensor:
+    """``[rows, 1]``: the sum of each row's entries, at a cost that ignores the matrix's width."""
+    values = matrix.values
+    entries = torch.arange(matrix.nnz, dtype=matrix.indptr.dtype, device=values.device)
+    apart = CSR(matrix.indptr, entries, values, matrix.nnz)
+    return sparse_product((apart, values.new_ones(matrix.nnz, 1)))
+
+
 class _SparseProduct(torch.autograd.Function):
     """Keeps each transpose, which torch's own backward pass would rebuild at every step."""
 

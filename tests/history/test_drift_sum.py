@@ -1,19 +1,20 @@
 import copy
+import math
 
 import pytest
 import torch
 import torch.nn.functional as F
-from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.utils import k_hop_subgraph
+from torch_geometric.utils import k_hop_subgraph, to_dense_adj
 
 from s3lightning import HistoryGNN, S3DataModule
 from s3lightning.backbones import GAT, GIN, GraphSAGE, ResGNN
 from s3lightning.errors import InputError
 from s3lightning.history import GAS, DriftFit, DriftSum
+from s3lightning.history.average import Average
 from s3lightning.history.step import Step
 from s3lightning.sampling import Clusters
 from tests.fitting import fit
@@ -70,17 +71,40 @@ def test_batches_are_exact_right_after_a_sweep_and_cover_the_labels(directed, st
 
 @directions
 @pytest.mark.parametrize("kind", [GraphSAGE, GIN, ResGNN])
-def test_with_every_node_labelled_it_is_drift_fit_after_the_weights_have_moved(kind, directed):
-    data, gradients = random_data(1, directed), []
+def test_with_every_node_labelled_it_has_drift_fits_loss_after_the_weights_have_moved(
+    kind, directed
+):
+    data, losses = random_data(1, directed), []
     data.train_mask[:], data.val_mask, data.test_mask = True, None, None
     first = construct(kind, data, num_layers=3)
     for scheme in DriftSum(), DriftFit(), GAS():
         engine, loader = make_engine(backbone := copy.deepcopy(first), data, scheme, num_parts=3)
         for weight in backbone.parameters():
             weight.data.mul_(1.3)
-        gradients.append(gradient(engine.train_on(next(iter(loader)))[0], backbone))
-    assert_close(gradients[0], gradients[1])
-    assert not torch.allclose(gradients[0], gradients[2], atol=1e-4)
+        losses.append(engine.train_on(next(iter(loader)))[0])
+    assert_close(losses[0], losses[1])
+    assert not torch.allclose(losses[0], losses[2], atol=1e-5)
+
+
+@directions
+@pytest.mark.parametrize("width", [8, 4096], ids=["narrow", "in reused memory"])
+def test_neighbours_in_the_batch_take_the_gradient_of_all(directed, width):
+    data = sparsely_labelled(directed)
+    data.train_mask[:], data.val_mask, data.test_mask = True, None, None
+    backbone = construct(GraphSAGE, data, num_layers=2, hidden_channels=width)
+    parts = (torch.arange(120) >= 90).long()
+    engine, loader = make_engine(backbone, data, DriftSum(), partition=parts, parts_per_batch=1)
+    edges = to_dense_adj(data.edge_index, edge_attr=data.edge_weight, max_num_nodes=120)[0].t()
+    means = F.normalize(edges, p=1)
+    inside = means * (parts[:, None] == parts)
+    inside *= (1 / inside.sum(1, keepdim=True)).clamp(max=8)
+    first, last = backbone.layers
+
+    for batch in loader:
+        h = (first.linear(means @ data.x) + first.root_linear(data.x)).relu()
+        logits = last.linear(means @ h.detach() + inside @ (h - h.detach())) + last.root_linear(h)
+        expected = F.cross_entropy(logits[batch.nodes], data.y[batch.nodes])
+        assert_close(gradient(engine.train_on(batch)[0], backbone), gradient(expected, backbone))
 
 
 def test_edge_dropout_reaches_the_edges_from_other_batches():
@@ -97,22 +121,41 @@ def test_attention_is_refused():
         HistoryGNN(GAT(4, 2), DriftSum())
 
 
-def test_an_epoch_repeats_its_batches_and_ends_on_the_average_of_its_weights():
-    class Weights(Callback):
-        def on_train_batch_end(self, *_):
-            seen.append(parameters_to_vector(backbone.parameters()).detach())
+def test_an_epoch_repeats_its_batches():
+    data = random_data()
+    run = fit(data, HistoryGNN(build("GCN", data), DriftSum(min_steps=10)), max_epochs=1)
 
-    data, seen = random_data(), []
-    model = HistoryGNN(backbone := build("GCN", data), DriftSum(min_steps=10))
-    run = fit(data, model, max_epochs=1, callbacks=[Weights()])
-
-    assert len(seen) == 12  # Three passes over four batches.
     assert sorted(run.visited[0]) == sorted(3 * data.train_mask.nonzero()[:, 0].tolist())
-    shares = torch.tensor([n * (n + 1) for n in range(1, 13)], dtype=torch.float64)
-    average = shares @ torch.stack(seen) / shares.sum()
-    assert_close(parameters_to_vector(backbone.parameters()), average)
-    loss = F.cross_entropy(full_batch(backbone, data)[data.val_mask], data.y[data.val_mask])
-    assert run.rows[0]["val/loss"] == pytest.approx(loss.item())
+
+
+def test_an_epoch_ends_on_the_running_average_of_weights_and_statistics():
+    data, seen = random_data(), []
+    model = HistoryGNN(backbone := build("GCN", data, batch_norm=True), DriftSum(min_steps=4))
+
+    def weights():
+        return parameters_to_vector(x for x in backbone.state_dict().values() if x.dim())
+
+    watch = LambdaCallback(on_train_batch_end=lambda *_: seen.append(weights()))
+    run = fit(data, model, max_epochs=2, callbacks=[watch])
+
+    shares = torch.tensor([math.prod(range(n, n + 9)) for n in range(1, 9)], dtype=torch.float64)
+    assert_close(weights(), shares @ torch.stack(seen) / shares.sum())
+    loss = F.cross_entropy(full_batch(backbone.eval(), data)[data.val_mask], data.y[data.val_mask])
+    assert run.rows[1]["val/loss"] == pytest.approx(loss.item())
+
+
+def test_training_goes_on_from_the_last_step_and_keeps_a_change_made_between_epochs():
+    layer = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+    average = Average(layer)
+    for value in 0, 11:
+        average.begin_step()
+        layer.weight.fill_(value)
+    average.end_epoch()
+    assert float(layer.weight) == pytest.approx(10)
+
+    layer.weight += 100
+    average.begin_step()
+    assert float(layer.weight) == pytest.approx(111)
 
 
 def test_it_resumes_exactly(tmp_path):
