@@ -10,6 +10,7 @@ an exact inference that multiplies slices of the adjacency, with no loader.
 
 import argparse
 import json
+import math
 import time
 from itertools import pairwise
 
@@ -24,6 +25,7 @@ from dgl.nn import SAGEConv
 FAN_OUTS = [5, 10, 15]  # From the outermost hop.
 HIDDEN, DROPOUT, RATE, BATCH_SIZE = 256, 0.5, 0.003, 1024
 ROWS_AT_ONCE = 16384
+PATIENCE_IN_STEPS = 30  # With few labels, a few epochs would end the run before it had begun.
 
 
 def load(path):
@@ -101,7 +103,8 @@ def main():
             part.reset_parameters()
     optimizer = torch.optim.Adam(convs.parameters(), RATE)
     start_up, scores = time.perf_counter() - start, [-1]
-    while len(scores) - np.argmax(scores) <= args.patience:
+    patience = max(args.patience, PATIENCE_IN_STEPS / math.ceil(len(train) / BATCH_SIZE))
+    while len(scores) - np.argmax(scores) <= patience:
         start = time.perf_counter()
         train_epoch(convs, loader, optimizer)
         logits = infer(convs, indptr, indices, x)

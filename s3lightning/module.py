@@ -144,13 +144,17 @@ class HistoryGNN(LightningModule):
 
         Of a typed graph, the rows are those of the type that is predicted.
         """
-        outputs = self._outputs(datamodule)[: datamodule.dataset.num_predicted]
+        outputs = self._outputs(datamodule)  # It gives the task the units of training.
         return datamodule.task.in_label_units(outputs)
 
     def predictions(self, datamodule: S3DataModule) -> "pd.DataFrame":
         """A row for each node, with its id as given, its prediction, its split and its label."""
-        outputs = self._outputs(datamodule)[: datamodule.dataset.num_predicted]
-        table = prediction_table(datamodule.task, datamodule.task.predict(outputs))
+        outputs = self._outputs(datamodule)
+        return self.table_of(datamodule.task.predict(outputs), datamodule)
+
+    def table_of(self, predicted: Tensor, datamodule: S3DataModule) -> "pd.DataFrame":
+        """:meth:`predictions`, from what ``Trainer.predict`` gave."""
+        table = prediction_table(datamodule.task, predicted)
         try:
             self._hold_to_training(datamodule, "test")
         except InputError:  # The split would call nodes held out that shaped the model.
@@ -213,7 +217,7 @@ class HistoryGNN(LightningModule):
     def _outputs(self, data: S3DataModule) -> Tensor:
         self._hold_to_training(data, "predict")
         engine = self._started(data, training=False)
-        return engine.shard.collect(engine.exact())
+        return engine.shard.collect(engine.exact())[: data.dataset.num_predicted]
 
     def _started(self, data: S3DataModule, training: bool) -> Engine[Walk]:
         engine = self.make_engine(data, training)

@@ -106,7 +106,7 @@ def _trial(design: Design, data: S3DataModule, epochs: int, deadline: float) -> 
     metric = task.choose_metric(model.metric)
     if not task.metrics[metric].is_fraction:  # An error in the labels' units has no known noise.
         metric = task.choose_metric("auto")
-    sign = 1 if task.metrics[metric].higher_is_better else -1
+    sign = task.metrics[metric].sign
     data.serve(model.make_feed)
     engine = model.make_engine(data)
     evaluator = model.make_engine(data, training=False) if data.inductive else engine

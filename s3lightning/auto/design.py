@@ -59,6 +59,8 @@ class Design:
 def candidates(data: S3DataModule) -> list[Design]:
     """The designs that could suit a graph, likeliest first. Only training labels are counted."""
     listing, others = data.dataset.graph.listing, _untyped_designs(data)
+    if not (listing.is_typed or listing.num_features or listing.has_direction):
+        return others
     standard = next(design for design in others if design.name == "standard")
     reads = {"routes": data.routes, "edge_channels": data.num_edge_features}
     relational = Design("relational", standard.backbone | reads, standard.model, kind=RelGNN)
@@ -68,9 +70,7 @@ def candidates(data: S3DataModule) -> list[Design]:
         shape = {"num_layers": 3, "hidden_channels": 128, "input_dropout": False}
         cautious = relational.overruled(shape, {"lr": 0.002, "weight_decay": 1e-3})
         return [relational.overruled(size, {}), replace(cautious, name="cautious"), standard]
-    if listing.num_features:
-        return [relational, *others]
-    return [others[0], relational, *others[1:]] if listing.has_direction else others
+    return [relational, *others] if listing.num_features else [others[0], relational, *others[1:]]
 
 
 def _untyped_designs(data: S3DataModule) -> list[Design]:

@@ -13,7 +13,7 @@ from s3lightning.errors import InputError
 from s3lightning.features import Column, Encoder, Normalize
 from s3lightning.features.groups import GroupEncoder, Groups
 from s3lightning.graph import Graph
-from s3lightning.ops.csr import CSR
+from s3lightning.ops.csr import select_rows
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -158,8 +158,7 @@ class NodeDataset:
         nodes, edges = kept.nonzero()[:, 0], kept[graph.edge_index].all(dim=0)
         edge_index = (kept.cumsum(0) - 1)[graph.edge_index[:, edges]]
         weight = None if graph.edge_weight is None else graph.edge_weight[edges]
-        x = self.x
-        x = CSR.from_torch(x).select_rows(nodes).to_torch() if x.is_sparse_csr else x[nodes]
+        x = select_rows(self.x, nodes)
         none = self.val_mask[nodes]
         subgraph = Graph(len(nodes), edge_index, weight, graph.listing.among(kept))
         labels = self.y[nodes], self.train_mask[nodes], none, none

@@ -202,7 +202,7 @@ def _copies_by_type(dataset: NodeDataset, groups: Groups) -> list[str]:
     first, copies = dataset.predicted_type, set[str]()
     assert first is not None
     owners = [(first, np.arange(dataset.num_predicted))]
-    for relation, rows in spans_of(listing.relations).items():
+    for relation, rows in listing.edge_spans.items():
         edges, names = listing.edge_index[:, rows].numpy(), relation.split(".")[::2]
         if names.count(first) == 1:
             end = names.index(first)

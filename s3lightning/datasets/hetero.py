@@ -32,7 +32,7 @@ def _built(dataset: Any, y: Tensor) -> "HeteroData":
     from torch_geometric.data import HeteroData
 
     data, listing, encoder = HeteroData(), dataset.graph.listing, dataset.encoder
-    nodes = spans_of(listing.types)
+    nodes = listing.node_spans
     for name, rows in nodes.items():
         if not isinstance(encoder, GroupEncoder):
             data[name].x = dataset.x[rows]
@@ -41,7 +41,7 @@ def _built(dataset: Any, y: Tensor) -> "HeteroData":
         else:
             data[name].x = torch.ones(listing.types[name], 1, dtype=dataset.x.dtype)
     data[dataset.predicted_type].y = y[: dataset.num_predicted]
-    for name, rows in spans_of(listing.relations).items():
+    for name, rows in listing.edge_spans.items():
         source, _, target = ends = tuple(name.split("."))
         starts = torch.tensor([[nodes[source].start], [nodes[target].start]])
         data[ends].edge_index = listing.edge_index[:, rows] - starts

@@ -11,7 +11,7 @@ from s3lightning.datasets.convert import checked_csr, to_array, to_matrix
 from s3lightning.datasets.dataset import ARRAY
 from s3lightning.datasets.problems import Problems
 from s3lightning.datasets.raw import RawGraph
-from s3lightning.datasets.splits import SPLIT_WORDS
+from s3lightning.datasets.splits import SPLIT_NAMES, SPLIT_WORDS, words_of
 from s3lightning.errors import InputError
 from s3lightning.features import ArrayColumn
 
@@ -26,8 +26,7 @@ _SPLIT = ("splits?(idx)?",)
 _AFFIX = "(masks?|idxs?|index|indices|nids?|nodes|set|split|is)?"
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
-_WORDS = {word for words in SPLIT_WORDS.values() for word in words}
-_HINTS = {"split", "fold", "mask", "role", "set", "subset", "holdout", "held", "eval", *_WORDS}
+_HINTS = {"split", "fold", "mask", "role", "set", "subset", "holdout", "held", "eval"} | SPLIT_NAMES
 _BOOKKEEPING = "edge.*|batch|ptr|nid|eid|nodetype"
 
 
@@ -198,7 +197,7 @@ def _read_splits(keys: _Keys, usual_names: bool = False) -> dict[str, np.ndarray
         return splits
     if isinstance(keys.values[key], dict):
         splits = _read_splits(_Keys({str(k): v for k, v in keys.values[key].items()}))
-    elif (found := _words(value)) and found <= {"", *_WORDS}:
+    elif (found := _words(value)) and found <= {"", *SPLIT_NAMES}:
         masks = {s: np.isin(np.char.lower(value), words) for s, words in SPLIT_WORDS.items()}
         splits = {split: mask for split, mask in masks.items() if mask.any()}
     if splits:
@@ -222,8 +221,8 @@ def _may_be_split(key: str, value: Any, num_nodes: int | None) -> bool:
     """By its name; or as a mask, as words, or as a list of some of the nodes."""
     if value is not None and not value.ndim and value.dtype != object:
         return False
-    in_name = {word.lower().removesuffix("s") for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", key)}
-    if in_name & _HINTS or _words(value) & _WORDS:
+    in_name = {word.removesuffix("s") for word in words_of(key)}
+    if in_name & _HINTS or _words(value) & SPLIT_NAMES:
         return True
     if value is None or num_nodes is None or key.endswith(_CSR_PARTS):
         return False

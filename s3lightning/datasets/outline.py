@@ -1,7 +1,6 @@
 """What is needed of a ``Data`` whose features, labels and split only its own model has to read."""
 
 import copy
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +9,8 @@ from torch import Tensor
 
 from s3lightning.datasets.dataset import NodeDataset
 from s3lightning.datasets.load import load_dataset
-from s3lightning.datasets.splits import SPLIT_WORDS
+from s3lightning.datasets.splits import has_several, names_split
 from s3lightning.errors import InputError
-
-SPLIT_NAMES = {word for words in SPLIT_WORDS.values() for word in words}
 
 
 def outline_of(source: Any, objection: InputError, options: dict[str, Any]) -> NodeDataset:
@@ -38,7 +35,7 @@ def outline_of(source: Any, objection: InputError, options: dict[str, Any]) -> N
         )
     nodes.x, nodes.num_nodes = torch.zeros(size, 1), size
     attempts = [labels, None, torch.zeros(size, dtype=torch.long)]  # A split needs labels.
-    if options.get("split_index") is None and any(_has_several(nodes[key]) for key in splits):
+    if options.get("split_index") is None and any(has_several(nodes[key]) for key in splits):
         attempts = [None]
         for key in splits:
             del nodes[key]
@@ -86,16 +83,6 @@ def _bare_typed(data: Any, objection: InputError) -> tuple[Any, Any, int]:
     return bare, nodes, own.num_nodes
 
 
-def words_of(name: str) -> set[str]:
-    """The words of a name in snake case or camel case, in lower case."""
-    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
-
-
-def names_split(name: str) -> bool:
-    """Whether a name has a word such as train, valid or test."""
-    return bool(words_of(name) & SPLIT_NAMES)
-
-
 def is_data(value: Any) -> bool:
     """Whether this is a PyG ``Data``, without importing PyG to find out."""
     return hasattr(type(value), "is_node_attr") and hasattr(type(value), "edge_stores")
@@ -113,7 +100,3 @@ def entries_of(adj_t: Any) -> tuple[Tensor, Tensor]:
     matrix = adj_t if isinstance(adj_t, Tensor) else adj_t.to_torch_sparse_coo_tensor()
     matrix = matrix.detach().cpu().to_sparse_coo().coalesce()
     return matrix.indices().flip(0), matrix.values()
-
-
-def _has_several(nodes: Any) -> bool:
-    return len(shape := getattr(nodes, "shape", ())) == 2 and 1 not in shape

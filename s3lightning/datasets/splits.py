@@ -1,5 +1,6 @@
 """Checking the user's split into training, validation and test nodes, or drawing one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
@@ -15,6 +16,7 @@ SPLIT_WORDS = {
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
+SPLIT_NAMES = {word for words in SPLIT_WORDS.values() for word in words}
 _TARGET_STRATA = 10
 
 Masks = dict[str, np.ndarray]
@@ -42,9 +44,19 @@ def given_masks(given: Mapping[str, np.ndarray], num_nodes: int, index: int | No
     return {split: masks.get(split, np.zeros(num_nodes, bool)) for split in SPLITS}
 
 
-def has_several(nodes: np.ndarray) -> bool:
+def words_of(name: str) -> set[str]:
+    """The words of a name in snake case or camel case, in lower case."""
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
+
+
+def names_split(name: str) -> bool:
+    """Whether a name has a word such as train, valid or test."""
+    return bool(words_of(name) & SPLIT_NAMES)
+
+
+def has_several(nodes: object) -> bool:
     """Whether these are several masks or lists, rather than one."""
-    return nodes.ndim == 2 and 1 not in nodes.shape
+    return len(shape := getattr(nodes, "shape", ())) == 2 and 1 not in shape
 
 
 def require_labelled(masks: Masks, labelled: np.ndarray) -> None:

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from s3lightning.errors import InputError
-from s3lightning.ops.csr import CSR
+from s3lightning.graph.assembly import listed
+from s3lightning.ops.csr import CSR, select_rows
 from s3lightning.ops.jit import kernel
-from s3lightning.ops.relations import Relations, by_target
+from s3lightning.ops.relations import Relations
 from s3lightning.ops.threads import array
 
 Direction = Literal["apart", "merged", "given"]
@@ -83,7 +84,8 @@ class Listing:
     @cached_property
     def routes(self) -> list[str]:
         """Every route that this graph offers. None repeats what another relation lists anyway."""
-        digests = {name: _digests(*array(self.edge_index[:, s])) for name, s in self._edge_items}
+        spans = self.edge_spans.items()
+        digests = {name: _digests(*array(self.edge_index[:, span])) for name, span in spans}
         routes = [f"self:{name}" for name in self.types]
         for name, (along, against) in digests.items():
             source, _, target = ends_of(name)
@@ -105,18 +107,14 @@ class Listing:
     def among(self, kept: Tensor) -> Self:
         """The subgraph of the nodes in a mask, in their order."""
         lasts = kept[self.edge_index].all(dim=0)
-        ids, features = lasts.nonzero()[:, 0], self.features
-        if features is not None and features.is_sparse_csr:
-            features = CSR.from_torch(features).select_rows(ids).to_torch()
-        elif features is not None:
-            features = features[ids]
+        ids = lasts.nonzero()[:, 0]
         return replace(
             self,
             edge_index=(kept.cumsum(0) - 1)[self.edge_index[:, ids]],
             types={name: int(kept[span].sum()) for name, span in self.node_spans.items()},
-            relations={name: int(lasts[span].sum()) for name, span in self._edge_items},
+            relations={name: int(lasts[span].sum()) for name, span in self.edge_spans.items()},
             weight=None if self.weight is None else self.weight[ids],
-            features=features,
+            features=None if self.features is None else select_rows(self.features, ids),
         )
 
     def require_served_by(self, routes: Sequence[str], num_features: int) -> None:
@@ -154,7 +152,11 @@ class Listing:
     def adjacency(self, routes: Sequence[str], dtype: torch.dtype) -> CSR:
         """The matrix of all the routes' edges, weighted so as to take a mean along each."""
         relations = Relations(len(routes), self.padded_features(dtype))
-        return by_target(self._weighted(routes, dtype), sum(self.types.values()), relations)
+        edges, weights, ids = (
+            torch.cat(pieces, dim=-1) for pieces in zip(*self._entries(routes, dtype), strict=True)
+        )
+        matrix = listed(array(edges), array(weights), sum(self.types.values()), dtype)
+        return replace(matrix, ids=ids[matrix.ids], relations=relations)
 
     def padded_features(self, dtype: torch.dtype) -> Tensor | CSR | None:
         """The edges' features, and a row of zeros for a node's edge to itself."""
@@ -172,17 +174,17 @@ class Listing:
             return torch.ones(len(ids), dtype=dtype)
         return torch.nn.functional.pad(self.weight.to(dtype), (0, 1), value=1)[ids]
 
-    def _weighted(
+    def _entries(
         self, routes: Sequence[str], dtype: torch.dtype
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        for edges, ids in map(self.along, routes):
-            weights = self.weights_of(ids, dtype)
+        """Each route's edges, their weights, and their ids as ``ops.relations`` reads them."""
+        rows = 1 if self.features is None else self.edge_index.size(1) + 1
+        kind = torch.int32 if rows * len(routes) < 2**31 else torch.int64
+        for relation, (edges, numbers) in enumerate(map(self.along, routes)):
+            weights = self.weights_of(numbers, dtype)
             totals = edges[1].bincount(weights).to(dtype)[edges[1]]
-            yield edges, weights / totals.where(totals > 0, 1), ids
-
-    @property
-    def _edge_items(self) -> list[tuple[str, slice]]:
-        return list(self.edge_spans.items())
+            ids = numbers % rows * len(routes) + relation
+            yield edges.int(), weights / totals.where(totals > 0, 1), ids.to(kind)
 
 
 def ends_of(relation: str) -> tuple[str, str, str]:

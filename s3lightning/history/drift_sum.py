@@ -108,8 +108,5 @@ class DriftSum(DriftFit):
 def _standing_in(block: Block) -> Tensor:
     """``[rows, 1]``: the weight of all a row's edges, over that of the ones inside the group."""
     assert block.outside is not None
-    inner, outer, outside = (
-        row_totals(edges.with_values(edges.values.abs()))
-        for edges in (*block.pieces, block.outside)
-    )
+    inner, outer, outside = map(row_totals, (*block.pieces, block.outside))
     return (1 + outside / (inner + outer)).nan_to_num_(1).clamp_(max=_MOST_STANDING_IN)

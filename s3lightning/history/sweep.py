@@ -235,9 +235,7 @@ class Sweep:
         costs = edges.indptr[: count + 1].long().numpy() * entry_bytes
         costs += np.arange(count + 1) * out[0].nbytes
         for rows in row_ranges(costs, 2 * store.working_bytes() // num_ranks()):
-            window = torch.from_numpy(
-                np.empty_like(out[rows].numpy())
-            )  # NumPy asks for huge pages.
+            window = torch.from_numpy(np.empty_like(out[rows].numpy()))  # NumPy's has huge pages.
             streamed_product(edges, rows, matrix, window)
             out[rows] = window
             del window

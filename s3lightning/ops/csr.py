@@ -166,6 +166,13 @@ def edge_list(edges: Pieces) -> tuple[Tensor, Tensor]:
     return torch.stack([sources, targets]), torch.cat([inner.values, outer.values])
 
 
+def select_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    """``matrix[rows]`` on the CPU, which torch cannot take of a sparse CSR tensor."""
+    if matrix.is_sparse_csr:
+        return CSR.from_torch(matrix).select_rows(rows).to_torch()
+    return matrix[rows]
+
+
 @cache
 def _hush_beta_warning() -> None:
     """torch warns once in a process that CSR tensors are in beta, which no user can act on."""

@@ -5,7 +5,6 @@ a matrix a row for each *pair* of a relation and a target that has edges in it, 
 sparse product sums each relation on its own, and nothing is spent on the absent ones.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -55,23 +54,6 @@ class Relations:
         return replace(self, pairs=pairs and replace(pairs, owners=pairs.owners.to(device)))
 
 
-def by_target(
-    edges: Iterable[tuple[Tensor, Tensor, Tensor]], num_nodes: int, relations: Relations
-) -> CSR:
-    """A relational matrix, from each relation's ``edge_index``, weights and edge numbers."""
-    rows = 1 if relations.features is None else relations.features.shape[0]
-    kind = torch.int32 if rows * relations.count < 2**31 else torch.int64
-    lists = [
-        (*ends.int(), weights, (numbers % rows * relations.count + relation).to(kind))
-        for relation, (ends, weights, numbers) in enumerate(edges)
-    ]
-    sources, targets, weights, ids = (array(torch.cat(c)) for c in zip(*lists, strict=True))
-    indptr, *entries = map(torch.from_numpy, _bucketed(targets, num_nodes, sources, weights, ids))
-    index = torch.int32 if len(ids) < 2**31 else torch.int64
-    columns, values, names = entries
-    return CSR(indptr.to(index), columns.to(index), values, num_nodes, False, names, relations)
-
-
 def rows_into(adjacency: CSR, targets: Tensor) -> CSR:
     """The edges into some targets: a row for each or, if there are relations, for each pair."""
     rows = adjacency.select_rows(targets)
@@ -93,22 +75,6 @@ def sizes_by_relation(rows: CSR) -> Tensor:
     """``[rows, relations]``: how many entries each row of a matrix on the CPU has in each."""
     assert rows.relations is not None and rows.ids is not None
     return torch.from_numpy(_sizes(array(rows.indptr), array(rows.ids), rows.relations.count))
-
-
-@kernel
-def _bucketed(
-    keys: np.ndarray, count: int, columns: np.ndarray, values: np.ndarray, ids: np.ndarray
-) -> tuple:
-    cursors = np.zeros(count + 2, np.int64)
-    for key in keys:
-        cursors[key + 2] += 1
-    cursors = np.cumsum(cursors)
-    out = np.empty_like(columns), np.empty_like(values), np.empty_like(ids)
-    for k, key in enumerate(keys):
-        place = cursors[key + 1]
-        out[0][place], out[1][place], out[2][place] = columns[k], values[k], ids[k]
-        cursors[key + 1] += 1
-    return cursors[:-1], out[0], out[1], out[2]
 
 
 @kernel

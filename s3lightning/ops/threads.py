@@ -73,9 +73,7 @@ def over_rows(kernel: Callable[..., Any], rows: int, work: int, *arguments: Any)
 
     threads = min(torch.get_num_threads(), count)
     pid, parallel = _openmp()
-    if (
-        threads > 1 and parallel is not None and pid == os.getpid()
-    ):  # Threads do not survive a fork.
+    if threads > 1 and parallel is not None and pid == os.getpid():  # No thread survives a fork.
         parallel(_Task(drain), None, threads, 0)
     drain(None)
     if errors:

@@ -230,9 +230,8 @@ class S3Callback(ResampleCallback):
         super().load_state_dict(state_dict)
         self._settings.restored = {"resample_scores": state_dict["pending_scores"]}
         self._random_state = state_dict["random_state"]
-        if (
-            self._serve is not None
-        ):  # The tuner goes back to earlier weights, whose tables are gone.
+        # The tuner goes back to earlier weights, whose tables are gone.
+        if self._serve is not None:
             self._serve()
 
 

@@ -56,8 +56,7 @@ class _Reader:
     def __init__(self, x: Tensor, nodes: Tensor) -> None:
         self.x = x
         if x.is_sparse_csr:
-            parts = x.values().numpy(), x.col_indices().numpy(), x.crow_indices().numpy()
-            self.matrix = csr_array(parts, shape=x.shape)
+            self.matrix = CSR.from_torch(x).to_scipy()
             seen = self.matrix[nodes.numpy()]
             columns, counts = np.unique(seen.indices, return_counts=True)
             self.columns = columns[np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]]

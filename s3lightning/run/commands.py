@@ -33,8 +33,6 @@ from s3lightning.run.summary import write_summary
 from s3lightning.run.trainer import as_list, make_trainer
 from s3lightning.run.wandb_extras import WandbExtras, finish_runs
 from s3lightning.run.wandb_logger import BackgroundWandbLogger, finish_timeout
-from s3lightning.saved_model import trained_on
-from s3lightning.tasks import prediction_table
 
 _say = rank_zero_only(print)
 
@@ -211,13 +209,7 @@ class Run:
     def _predict(self) -> str:
         (predicted,) = self._call(self.trainer.predict, self.options.ckpt_path)
         if self.trainer.is_global_zero:
-            table = prediction_table(self.datamodule.task, predicted)
-            try:
-                if facts := trained_on(self.options.checkpoint):
-                    self.datamodule.conform_to(facts, "test")
-            except InputError:  # The split would call nodes held out that shaped the model.
-                table = table.drop(columns="split", errors="ignore")
-            write_predictions(self.folder, table)
+            write_predictions(self.folder, self.model.table_of(predicted, self.datamodule))
         if self.options.config.embeddings:
             embeddings = self.model.to(self.trainer.strategy.root_device).embed(self.datamodule)
             rank_zero_only(write_embeddings)(self.folder / "embeddings.npy", embeddings)

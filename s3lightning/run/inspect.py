@@ -10,6 +10,7 @@ from s3lightning.datamodule import S3DataModule
 from s3lightning.datasets import NodeDataset
 from s3lightning.datasets.dataset import ARRAY
 from s3lightning.datasets.notes import types_and_relations
+from s3lightning.datasets.splits import SPLITS
 from s3lightning.errors import InputError
 from s3lightning.features.columns import listed
 from s3lightning.graph.listing import PLAIN_RELATION
@@ -44,7 +45,7 @@ def _graph(dataset: NodeDataset) -> Iterator[Fact]:
     degrees = graph.edge_index[1].bincount(minlength=dataset.num_nodes)
     isolated = int((graph.edge_index.flatten().bincount(minlength=dataset.num_nodes) == 0).sum())
     kind = "sparse" if dataset.x.is_sparse_csr else "dense"
-    sizes = {name: int(getattr(dataset, f"{name}_mask").sum()) for name in ("train", "val", "test")}
+    sizes = {name: int(getattr(dataset, f"{name}_mask").sum()) for name in SPLITS}
     sizes["in no split"] = dataset.num_predicted - sum(sizes.values())
     yield "Graph", dataset.name
     yield "Nodes", f"{dataset.num_nodes:,} ({isolated:,} isolated)"

@@ -50,6 +50,8 @@ def settle(
     placeholder = model.backbone if isinstance(model.backbone, auto.Auto) else None
     if placeholder is None:
         model = HistoryGNN(_with_routes(model.backbone, data, saved), **given)
+        if not saved:
+            model.adapt_to(data)
     elif saved:
         model = HistoryGNN(_rebuilt(saved, placeholder.given), **given)
     else:
@@ -59,8 +61,6 @@ def settle(
         model, data = design.build(data)
         config.data.update(Namespace(**design.batches))
 
-    if not saved:
-        model.adapt_to(data)
     if placeholder is not None or isinstance(model.backbone, RelGNN):
         path, arguments = model.backbone.describe().values()
         arguments = {k: v for k, v in arguments.items() if k not in ("in_channels", "out_channels")}

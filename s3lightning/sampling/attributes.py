@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from s3lightning.datasets.outline import SPLIT_NAMES, entries_of, is_data, is_sparse, words_of
+from s3lightning.datasets.outline import entries_of, is_data, is_sparse
+from s3lightning.datasets.splits import SPLIT_NAMES, words_of
 from s3lightning.graph import Graph
-from s3lightning.ops.csr import CSR
+from s3lightning.ops.csr import select_rows
 from s3lightning.sampling.edges import Cut, Edges
 
 Cutter = Callable[[Any, Cut], Any]
@@ -235,5 +236,5 @@ def _taken(values: Any, ids: Tensor, dim: int) -> Any:
     if not isinstance(values, Tensor):
         return [values[i] for i in ids.tolist()]
     if values.is_sparse_csr:
-        return CSR.from_torch(values.cpu()).select_rows(ids).to_torch().to(values.device)
+        return select_rows(values.cpu(), ids).to(values.device)
     return values.index_select(dim, ids.to(values.device, non_blocking=True))

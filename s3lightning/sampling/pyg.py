@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from s3lightning.datasets import NodeDataset
-from s3lightning.datasets.outline import is_data, is_sparse, names_split
-from s3lightning.datasets.splits import SPLITS
+from s3lightning.datasets.outline import is_data, is_sparse
+from s3lightning.datasets.splits import SPLITS, names_split
 from s3lightning.errors import InputError
 from s3lightning.graph.shard import num_ranks
 from s3lightning.sampling.attributes import Attributes, edge_cutters

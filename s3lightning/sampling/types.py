@@ -1,12 +1,12 @@
 """A graph's types of nodes and its relations, of which a plain graph has one each."""
 
-from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from s3lightning.graph.listing import spans_of
 from s3lightning.sampling.edges import Cut, Edges
 
 Key = Any
@@ -103,8 +103,7 @@ class Types:
 
 
 def _ranges(sizes: dict[Key, int]) -> dict[Key, range]:
-    ends = accumulate(sizes.values())
-    return {key: range(end - sizes[key], end) for key, end in zip(sizes, ends, strict=True)}
+    return {key: range(span.start, span.stop) for key, span in spans_of(sizes).items()}
 
 
 def _range_of(ids: Tensor, ranges: dict[Key, range]) -> Tensor:

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from s3lightning.datasets import NodeDataset
+from s3lightning.datasets.splits import SPLITS
 from s3lightning.tasks.base import Task
-
-_SPLITS = ("train", "val", "test")
 
 
 def prediction_table(task: Task, predicted: Tensor) -> pd.DataFrame:
@@ -29,11 +28,11 @@ def prediction_table(task: Task, predicted: Tensor) -> pd.DataFrame:
     values = predicted[:count].to("cpu", torch.promote_types(predicted.dtype, torch.float32))
     columns = {"node": _ids(dataset), **task.columns(values.detach().numpy())}
     codes = np.full(count, -1, np.int8)
-    for code, split in enumerate(_SPLITS):
+    for code, split in enumerate(SPLITS):
         codes[getattr(dataset, f"{split}_mask")[:count].numpy()] = code
     if (codes >= 0).any():
         labels = {name: column[:count] for name, column in task.label_columns().items()}
-        columns |= {"split": pd.Categorical.from_codes(codes, _SPLITS), **labels}
+        columns |= {"split": pd.Categorical.from_codes(codes, SPLITS), **labels}
     return pd.DataFrame(columns, copy=False)
 
 

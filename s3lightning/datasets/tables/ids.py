@@ -79,9 +79,7 @@ class NodeIds:
         low, high = int(integers.min()), int(integers.max())
         if high - low > 16 * len(self) or max(-low, high) > 2**61:
             return None
-        positions = np.full(
-            high - low + 3, -1, np.int32
-        )  # Both ends stay -1, for any other number.
+        positions = np.full(high - low + 3, -1, np.int32)  # Both ends are for any other number.
         positions[integers[::-1] - (low - 1)] = np.arange(len(self))[::-1]
         return low, positions
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from s3lightning.datasets.splits import SPLITS
 from s3lightning.datasets.tables.column import TableColumn
 from s3lightning.datasets.tables.numbers import MISSING
 from s3lightning.datasets.tables.table import Table
@@ -36,11 +37,10 @@ def find_splits(nodes: Table, columns: Mapping[str, TableColumn]) -> list[Split]
     if isinstance(named, str):
         return [{None: nodes.key(named, "split")}]
     if named is not None:
-        parts = ("train", "val", "test")
         keys = [nodes.key(name, "split") for name in named]
         own = [_PARTS[m["part"]] if (m := _MASK_NAME.fullmatch(key)) else None for key in keys]
         by_name = None not in own and len(set(own)) == len(own)
-        return [dict(zip(own if by_name else parts, keys, strict=False))] if keys else []
+        return [dict(zip(own if by_name else SPLITS, keys, strict=False))] if keys else []
     worded = [key for key, column in columns.items() if key == "split" or _has_split_words(column)]
     worded = sorted(natural_order(worded), key=lambda key: key != "split")
     splits: list[Split] = [{None: key} for key in worded]
@@ -52,7 +52,7 @@ def find_splits(nodes: Table, columns: Mapping[str, TableColumn]) -> list[Split]
 
 def read_split(nodes: Table, split: Split) -> dict[str, np.ndarray]:
     """A mask of the nodes in each of ``train``, ``val`` and ``test``."""
-    masks = {part: np.zeros(len(nodes), bool) for part in ("train", "val", "test")}
+    masks = {part: np.zeros(len(nodes), bool) for part in SPLITS}
     for part, key in split.items():
         if part is None:
             codes, texts = TableColumn(nodes, key).texts()
