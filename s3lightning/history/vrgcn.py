@@ -31,7 +31,9 @@ class VRGCN(GAS):
         return step.hand_on(index, step.activate(index, z, x, tap))
 
     def convolve(self, step: Step, index: int, x: Rows) -> Tensor:
-        return step.convolve(index, x, self._control if index else None)
+        if index == 0:
+            return step.convolve(index, x)
+        return step.transform(index, step.batch.blocks[index].aggregate(x).add_(self._control), x)
 
 
 @torch.no_grad()
