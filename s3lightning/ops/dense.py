@@ -21,7 +21,7 @@ from s3lightning.ops.threads import compiled
 
 _LARGE = 1 << 18
 _MANY_PRODUCTS = 1 << 23
-_ROWS_PER_THREAD = 1024
+_ROWS_PER_THREAD = 2048
 _ROUND = 64  # oneDNN compiles a kernel for each shape, so it gets only multiples of this many rows.
 _FEWEST_CHANNELS = 32  # With fewer, its start-up outweighs the arithmetic.
 
