@@ -27,7 +27,7 @@ from s3lightning.ops import sparse
 
 HERE = Path(__file__).parent
 PEER, *ON_DEVICE = ["pygas", "pygas-device"] if HAS_PYGAS else ["pyg"]
-DENSE = "aten::mm", "aten::addmm", "aten::addmm_"
+DENSE = "aten::mm", "aten::addmm", "aten::addmm_", "mkldnn::_linear_pointwise"
 
 
 def product_seconds(case, graph):

@@ -14,7 +14,6 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn.functional import cross_entropy, one_hot
 from torch_geometric.data import Data
 from torch_geometric.nn import models
@@ -43,6 +42,19 @@ class Classifier(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.003)
 
 
+class Stopwatch(lightning.Callback):
+    """Notes when each epoch starts, and when the last ends."""
+
+    def __init__(self, clock: str):
+        self.starts: list[float] = []
+        self._clock = CLOCKS[clock]
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self.starts.append(self._clock())
+
+    on_train_end = on_train_epoch_start
+
+
 def generated(size: int) -> Data:
     """ogbn-arxiv's degree and widths. Four edges in five stay near their node."""
     torch.manual_seed(0)
@@ -64,12 +76,7 @@ def measure(name: str, plugged: bool, data: S3DataModule, args: argparse.Namespa
         "num_layers": args.layers,
         "dropout": 0.5,
     }
-    times: list[float] = []
-
-    def note(*_: Any) -> None:
-        times.append(CLOCKS[args.clock]())
-
-    callbacks: list[Any] = [LambdaCallback(on_train_epoch_start=note, on_train_end=note)]
+    callbacks: list[Any] = [watch := Stopwatch(args.clock)]
     model: lightning.LightningModule
     if plugged:
         model = Classifier(getattr(models, name)(**options))
@@ -81,7 +88,7 @@ def measure(name: str, plugged: bool, data: S3DataModule, args: argparse.Namespa
         accelerator="cpu", max_epochs=args.epochs, callbacks=callbacks, barebones=True
     )
     trainer.fit(model, datamodule=data)
-    return statistics.median(end - start for start, end in pairwise(times[1:]))
+    return statistics.median(end - start for start, end in pairwise(watch.starts[1:]))
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
 """The LightningModule, which says when a backbone trains, sweeps and logs."""
 
 import time
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
@@ -17,7 +18,7 @@ from s3lightning.backbones import Backbone
 from s3lightning.datamodule import S3DataModule
 from s3lightning.datasets import NodeDataset
 from s3lightning.errors import InputError, require_at_least, require_choice, require_fraction
-from s3lightning.graph.shard import num_ranks
+from s3lightning.graph.shard import Shard, num_ranks
 from s3lightning.history import Drift, DriftFit, DriftSum, Scheme, Score
 from s3lightning.history import storage as storages
 from s3lightning.history.defaults import USUAL_RATE, default_rate, default_scheme
@@ -131,6 +132,7 @@ class HistoryGNN(LightningModule):
         self._trained_on: dict[str, Any] | None = None
         self._engine: Engine[Walk] | None = None
         self._evaluator: Engine[Walk] | None = None
+        self._kept: list[tuple[Shard, Tensor]] | None = None
         self._ledger = Ledger(None)
         self._restored: dict[str, Any] = {}
         self._sums: dict[str, Any] = {}
@@ -442,11 +444,26 @@ class HistoryGNN(LightningModule):
         """Every node's class probabilities or predicted values, in the user's node order."""
         return self.task.predict(self._exact_outputs(None)[: self.task.dataset.num_predicted])
 
+    @contextmanager
+    def sweeping_once(self) -> Iterator[None]:
+        """Let one sweep serve every evaluation, for a caller who changes no weight and no data."""
+        self._kept = []
+        try:
+            yield
+        finally:
+            self._kept = None
+
     def _exact_outputs(self, mask: Tensor | None) -> Tensor:
+        if self._kept:
+            shard, outputs = self._kept[0]
+            return shard.collect(outputs, mask)
         engine = None if self._data.inductive else self._engine
         if engine is None:
             engine = self._evaluator = self._evaluator or self._started(self._data, training=False)
-        return engine.shard.collect(engine.exact(), mask)
+        outputs = engine.exact()
+        if self._kept is not None:
+            self._kept.append((engine.shard, outputs))
+        return engine.shard.collect(outputs, mask)
 
     def _log(self, values: dict[str, Any]) -> None:
         # Scores are CPU tensors, which NCCL cannot reduce.

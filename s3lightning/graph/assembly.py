@@ -8,6 +8,7 @@ import scipy.sparse
 import torch
 
 from s3lightning import store
+from s3lightning.graph.mirrors import is_symmetric
 from s3lightning.graph.passes import contents, in_ranges, row_ranges, stacked, starts_of
 from s3lightning.ops.csr import CSR
 from s3lightning.ops.jit import kernel
@@ -38,10 +39,7 @@ def merged(
             yield CSR.from_scipy(matrix)
 
     matrix = stacked("sum", [num_nodes, edges, weights, dtype], num_nodes, edges.shape[1], blocks)
-    indptr, indices, values = contents(matrix)
-    windows = row_ranges(indptr, store.working_bytes() // (indices.itemsize + values.itemsize))
-    matrix.symmetric = all(_mirrors(indptr, indices, values, w.start, w.stop) for w in windows)
-    return matrix
+    return replace(matrix, symmetric=is_symmetric(*contents(matrix)))
 
 
 def with_loops(matrix: CSR, loops: np.ndarray) -> CSR:
@@ -119,26 +117,3 @@ def _deal(
             if weights is not None:
                 values[place] = weights[edge]
             cursors[row] += 1
-
-
-@kernel
-def _mirrors(
-    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, start: int, stop: int
-) -> bool:
-    """Whether each entry in the columns from ``start`` to ``stop`` has its mirror."""
-    # Rows are sorted, so walking them in order meets each row's mirror entries in order too.
-    cursor = indptr[start:stop].copy()
-    for row in range(len(indptr) - 1):
-        for k in range(indptr[row], indptr[row + 1]):
-            column = indices[k]
-            if not start <= column < stop:
-                continue
-            mirror = cursor[column - start]
-            if (
-                mirror == indptr[column + 1]
-                or indices[mirror] != row
-                or values[mirror] != values[k]
-            ):
-                return False
-            cursor[column - start] += 1
-    return True

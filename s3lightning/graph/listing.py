@@ -6,14 +6,13 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from s3lightning.errors import InputError
 from s3lightning.graph.assembly import listed
+from s3lightning.graph.mirrors import digests
 from s3lightning.ops.csr import CSR, select_rows
-from s3lightning.ops.jit import kernel
 from s3lightning.ops.relations import Relations
 from s3lightning.ops.threads import array
 
@@ -85,11 +84,11 @@ class Listing:
     def routes(self) -> list[str]:
         """Every route that this graph offers. None repeats what another relation lists anyway."""
         spans = self.edge_spans.items()
-        digests = {name: _digests(*array(self.edge_index[:, span])) for name, span in spans}
+        hashes = {name: digests(*array(self.edge_index[:, span])) for name, span in spans}
         routes = [f"self:{name}" for name in self.types]
-        for name, (along, against) in digests.items():
+        for name, (along, against) in hashes.items():
             source, _, target = ends_of(name)
-            is_mirrored = any(pair[0] == against for key, pair in digests.items() if key != name)
+            is_mirrored = any(pair[0] == against for key, pair in hashes.items() if key != name)
             is_mutual = along == against and self.features is None
             if self.direction == "given" or (is_mirrored and not is_mutual):
                 routes.append(f"in:{name}")
@@ -145,7 +144,7 @@ class Listing:
         if way == "self":
             return ids.expand(2, -1), torch.full_like(ids, self.edge_index.size(1))
         edges = self.edge_index[:, span].long()
-        if way == "both" and (self.features is not None or len({*_digests(*array(edges))}) > 1):
+        if way == "both" and (self.features is not None or len({*digests(*array(edges))}) > 1):
             return torch.cat([edges, edges.flip(0)], dim=1), ids.repeat(2)
         return edges.flip(0) if way == "out" else edges, ids
 
@@ -198,22 +197,3 @@ def spans_of(counts: Mapping[str, int]) -> dict[str, slice]:
     """The positions of named runs that follow one another."""
     stops = zip(counts.items(), accumulate(counts.values()), strict=True)
     return {name: slice(stop - count, stop) for (name, count), stop in stops}
-
-
-@kernel
-def _digests(sources: np.ndarray, targets: np.ndarray) -> tuple[int, int]:
-    """Hashes of some edges in any order, and of their reverses."""
-    along = against = np.uint64(0)
-    for source, target in zip(sources, targets):  # noqa: B905
-        along += _mixed(source, target)
-        against += _mixed(target, source)
-    return int(along), int(against)
-
-
-@kernel
-def _mixed(first: int, second: int) -> np.uint64:
-    bits = (np.uint64(first) << np.uint64(32) | np.uint64(second)) + np.uint64(1)
-    for _ in range(2):
-        bits *= np.uint64(0x5851F42D4C957F2D)
-        bits ^= bits >> np.uint64(29)
-    return bits

@@ -150,6 +150,11 @@ class Run:
             raise InputError("No epoch was trained: set --trainer.max_epochs to 1 or more.")
         # From memory, since another machine's ranks may not see the first one's files.
         self.model.load_state_dict(best["state_dict"])
+        with self.model.sweeping_once():
+            return self._conclude(best)
+
+    def _conclude(self, best: dict[str, Any]) -> str:
+        """Test the model, which has the weights of the checkpoint ``best``, and report on it."""
         tested = self._score("test", None)
         for row in self.metrics.rows:
             if row["epoch"] == best["epoch"]:

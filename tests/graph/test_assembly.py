@@ -52,6 +52,17 @@ def test_one_unmatched_edge_in_the_last_pass_makes_a_graph_directed(monkeypatch)
     assert not Graph(NODES, edges).adjacency("sum").symmetric
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_matrix_is_symmetric_only_if_each_weight_equals_its_reverses(dtype):
+    generator, found = torch.Generator().manual_seed(0), []
+    for _ in range(300):
+        dense = 2.0 ** torch.randint(-1, 2, (3, 3), generator=generator).to(dtype) // 1
+        edges = dense.nonzero().t()
+        found.append(Graph(3, edges, dense[tuple(edges)]).adjacency("sum", dtype).symmetric)
+        assert found[-1] == dense.equal(dense.t())
+    assert any(found)
+
+
 def test_reverse_edges_are_added_in_passes(monkeypatch):
     edges, weights = random_edges(3)
     origins = UndirectedEdges(edges.numpy(), NODES).origins()

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from torch_geometric.data import Data
 
 from s3lightning import S3DataModule, cli
+from s3lightning.history.sweep import Sweep
 from s3lightning.run import baselines
 from s3lightning.run.baselines import baseline_scores
 from tests.run.offline_wandb import read_run
@@ -56,6 +57,13 @@ def test_fit_writes_the_predictions_that_it_scored_and_trains_as_without(tmp_pat
     assert table.equals(pd.read_csv(reuse("predict", run, "best") / "predictions.csv"))
     plain = fit(tmp_path, "--trainer.max_epochs=6")
     assert_same(load(plain, "last")["state_dict"], load(run, "last")["state_dict"])
+
+
+def test_one_sweep_serves_the_test_and_the_report(tmp_path, monkeypatch):
+    sweeps, run = [], Sweep.run
+    monkeypatch.setattr(Sweep, "run", lambda *args: sweeps.append(args) or run(*args))
+    fit(tmp_path, ON, "--model.backbone=GCN", "--trainer.max_epochs=2")
+    assert len(sweeps) == 1 + 2 + 1  # Before training, after each epoch, and at the end.
 
 
 @pytest.mark.parametrize(("rate", "warned"), [(0, True), (0.05, False)])
