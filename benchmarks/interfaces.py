@@ -4,9 +4,9 @@
     python benchmarks/interfaces.py GRAPH
 
 Each cell is the seconds of a fit's last epoch and, in brackets, of all that is not an epoch:
-loading, set-up, testing and writing files. Imports are left out, and METIS runs only once for
-each number of parts. Python is `Trainer.fit` and `Trainer.test` with Lightning's own logger and
-checkpoints.
+loading, choosing a model, set-up, testing and writing files. Imports are left out, and METIS runs
+only once for each number of parts. Python is `Trainer.fit` and `Trainer.test` with Lightning's
+own logger and checkpoints.
 """
 
 import argparse
@@ -138,7 +138,8 @@ def main():
         for name in args.features:
             own, plugged = FEATURES[name]
             options = own + common
-            plug_in = cell(by_python, common, plugged) if plugged else ""
+            unchosen = ["--model.backbone=GCN", *common]  # The plug-in's user brings a model.
+            plug_in = cell(by_python, unchosen, plugged) if plugged else ""
             print_row(name, cell(by_command, options), cell(by_python, options), plug_in)
 
 
