@@ -98,8 +98,10 @@ def test_a_loaded_model_refuses_to_score_its_training_nodes(saved):
 
 
 @pytest.mark.parametrize("name", ["Mean", "GCN"])
-def test_weights_do_not_load_into_a_network_that_computes_otherwise(name, saved):
+def test_weights_do_not_load_into_a_network_that_computes_otherwise(name, saved, request):
     kind = type(name, (GCN,), {"normalization": "mean"})
+    # The class outlives the test, and a second GCN would make that name ambiguous to the parser.
+    request.addfinalizer(lambda: setattr(kind, "__qualname__", "Mean"))
 
     with pytest.raises(InputError, match="another model"):
         HistoryGNN.load_from_checkpoint(saved, backbone=kind(7, 3, 8))
